@@ -1,0 +1,1 @@
+"""Flags of nvcc, CMake and torch: parse, predict, lint and plan."""

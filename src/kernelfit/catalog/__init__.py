@@ -1,0 +1,1 @@
+"""Facts about GPUs, drivers, toolkits, OptiX and error codes: data files, and look-ups."""

@@ -1,0 +1,25 @@
+import click
+
+from kernelfit.api.inspect import inspect
+from kernelfit.cli import options as shared
+from kernelfit.report import documents, inspect_text
+from kernelfit.sources.scan import ScanOptions
+
+
+@click.command("inspect", short_help="Show the device code in files.")
+@click.argument("paths", nargs=-1, type=shared.PATH, metavar="PATH...")
+@shared.package_option
+@click.option("--kernels", is_flag=True, help="List the kernels, demangled, with their targets.")
+@click.option("--modules", is_flag=True, help="List every module and image.")
+@shared.scan_options
+@shared.json_option
+def command(paths: tuple[str, ...], kernels: bool, modules: bool, options: ScanOptions, as_json: bool) -> int:
+    """Show the targets, sizes, versions, LTO and runtime of the device code in files.
+
+    \b
+    Example:
+      kernelfit inspect examples/saxpy.fatbin --kernels
+    """
+    found = inspect(paths, kernels=kernels, modules=modules, options=options)
+    shared.emit(documents.inspection(found) if as_json else inspect_text.render(found), found.errors)
+    return found.status

@@ -1,0 +1,130 @@
+"""Options that several commands share."""
+
+import functools
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from kernelfit.api.machines import every_generation, machines
+from kernelfit.catalog.gpus import all_gpus
+from kernelfit.model.errors import Unreadable
+from kernelfit.model.machine import Machine
+from kernelfit.report.page import safe
+from kernelfit.sources.scan import ScanOptions
+
+Callback = Callable[..., int]
+
+PATH = click.Path(readable=False)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+baseline_option = click.option("--baseline", type=PATH, metavar="FILE", help="Accept the known gaps in this file.")
+
+
+@dataclass(frozen=True)
+class Named:
+    """The machines as the options name them."""
+
+    gpu: tuple[str, ...]
+    fleet: str | None
+    settings: dict[str, Any]
+
+    def resolve(self, fleet: str | None = None) -> list[Machine]:
+        return machines(self.gpu, fleet=self.fleet or fleet, **self.settings)
+
+    def required(self) -> list[Machine]:
+        found = self.resolve()
+        if not found:
+            raise click.UsageError("Name the machines with --gpu or --fleet.")
+        return found
+
+    def every_generation(self) -> list[Machine]:
+        return every_generation(**self.settings)
+
+
+def _gpu_names(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    names = {name.replace(" ", "") for gpu in all_gpus() for name in (*gpu.aliases, gpu.generation)} | {"local"}
+    return sorted(name for name in names if name.lower().startswith(start.lower()))
+
+
+_MACHINES = (
+    click.option(
+        "--gpu",
+        multiple=True,
+        metavar="NAME",
+        shell_complete=_gpu_names,
+        help="A GPU: V100, rtx5090, 8.6, sm_86, ampere, g5.xlarge or local. Repeatable.",
+    ),
+    click.option("--driver", multiple=True, metavar="VERSION", help="A driver: 535, 555.42.06 or cuda12.5."),
+    click.option("--fleet", type=PATH, metavar="FILE", help="Machines from TOML, CSV, nvidia-smi or kubectl."),
+    click.option("--os", metavar="linux|windows", help="The machine's system. Default: the file's."),
+    click.option("--host-cpu", metavar="ARCH", help="The machine's CPU: x86_64 or aarch64."),
+    click.option("--env", multiple=True, metavar="NAME=VALUE", help="A variable such as CUDA_FORCE_PTX_JIT=1."),
+    click.option("--optix-sdk", metavar="VERSION", help="The OptiX SDK that the program is built with."),
+)
+_SCAN = (
+    click.option("--exclude", multiple=True, metavar="GLOB", help="Pass over paths or names that match."),
+    click.option("-j", "--jobs", type=click.IntRange(0, 256), default=0, help="Processes. Default: one a core."),
+)
+package_option = click.option(
+    "--package",
+    "packages",
+    multiple=True,
+    metavar="NAME",
+    help="An installed distribution and its dependencies. A PATH is then the environment to look in.",
+)
+
+
+def _decorated(callback: Callback, options: Iterable[Callable[[Callback], Callback]]) -> Callback:
+    return functools.reduce(lambda inner, option: option(inner), reversed(list(options)), callback)
+
+
+def machine_options(callback: Callback) -> Callback:
+    @functools.wraps(callback)
+    def wrapper(gpu: tuple[str, ...], fleet: str | None, **rest: Any) -> int:
+        settings = {key: rest.pop(key) for key in ("driver", "os", "host_cpu", "env", "optix_sdk")}
+        return callback(named=Named(gpu, fleet, settings), **rest)
+
+    return _decorated(wrapper, _MACHINES)
+
+
+@contextmanager
+def progress_line() -> Iterator[Callable[[str], None] | None]:
+    """One line on a terminal, rewritten as the work goes and cleared at its end."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    count = 0
+
+    def show(text: str) -> None:
+        nonlocal count
+        count += 1
+        room = max(shutil.get_terminal_size().columns - 12, 10)
+        click.echo(f"\r\x1b[K[{count}] {safe(text)[-room:]}\r", nl=False, err=True)
+
+    try:
+        yield show
+    finally:
+        click.echo("\x1b[K" * bool(count), nl=False, err=True)
+
+
+def scan_options(callback: Callback) -> Callback:
+    @functools.wraps(callback)
+    def wrapper(exclude: tuple[str, ...], jobs: int, packages: tuple[str, ...] = (), **rest: Any) -> int:
+        if not packages and rest.get("paths") == ():
+            raise click.UsageError("Give a PATH, or an installed distribution with --package.")
+        with progress_line() as progress:
+            return callback(options=ScanOptions(packages, exclude, jobs, progress), **rest)
+
+    return _decorated(wrapper, _SCAN)
+
+
+def emit(output: str, errors: Iterable[Unreadable] = ()) -> None:
+    click.echo("\x1b[K" * sys.stderr.isatty(), nl=False, err=True)
+    if output:
+        click.echo(output)
+    for error in errors:
+        click.echo(f"kernelfit: error: {safe(str(error))}", err=True)

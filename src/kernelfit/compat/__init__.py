@@ -1,0 +1,1 @@
+"""What a driver loads. Pure rules, with no I/O."""

@@ -1,0 +1,59 @@
+"""Unpacks the images of an open file when a question needs them."""
+
+import threading
+
+from kernelfit.formats import cubin, fatbin, ptx
+from kernelfit.formats.view import View
+from kernelfit.model.code import Artifact, Image, Kind, Symbols
+from kernelfit.model.errors import InputError
+
+_SCRATCH_LIMIT = 64 << 20
+
+
+class FileContents:
+    def __init__(self, view: View, path: str, lone: bool = False) -> None:
+        self.view = view
+        self.path = path
+        self.lone = lone
+        """The file is one bare image, with no fatbin round it."""
+        self._symbols: dict[Image, Symbols | None] = {}
+        self._local = threading.local()
+
+    def payload(self, image: Image, scratch: bytearray | None = None) -> View:
+        return self.view if self.lone else fatbin.payload(self.view, image, scratch)
+
+    def _scratch(self, size: int) -> bytearray | None:
+        """One buffer a thread: fresh pages for each image would cost as much as unpacking it."""
+        if len(getattr(self._local, "buffer", b"")) < size <= _SCRATCH_LIMIT:
+            self._local.buffer = bytearray(size)
+        return getattr(self._local, "buffer", None)
+
+    def read_symbols(self, image: Image) -> Symbols | None:
+        """Like `symbols`, but keeps nothing."""
+        if image.code.kind not in (Kind.CUBIN, Kind.PTX):
+            return None
+        try:
+            data = self.payload(image, self._scratch(image.unpacked))
+            if image.code.kind is Kind.CUBIN:
+                return cubin.read_symbols(data)
+            text = ptx_text(data)
+            ptx.read_code(text)
+            return ptx.read_symbols(text)
+        except InputError as error:
+            raise type(error)(f"{error.message} ({image.code})", self.path, image.offset) from error
+
+    def symbols(self, image: Image) -> Symbols | None:
+        if image not in self._symbols:
+            self._symbols[image] = self.read_symbols(image)
+        return self._symbols[image]
+
+
+def ptx_text(data: View) -> str:
+    return data.peek(data.size).rstrip(b"\0").decode("utf-8", "replace")
+
+
+def contents_of(artifact: Artifact) -> FileContents:
+    """For commands that need the images themselves."""
+    if not isinstance(artifact.contents, FileContents):
+        raise InputError("a listing describes images but does not hold them; give the binary itself", artifact.path)
+    return artifact.contents

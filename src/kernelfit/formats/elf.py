@@ -1,0 +1,177 @@
+"""Little-endian ELF: the layout that host files and cubins share."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from struct import Struct
+from typing import NamedTuple
+
+from kernelfit.formats.view import View
+
+MAGIC = b"\x7fELF"
+HEADER = Struct("<16sHHIQQQIHHHHHH")
+SECTION = Struct("<IIQQQQIIQQ")
+SEGMENT = Struct("<IIQQQQQQ")
+SYMBOL = Struct("<IBBHQQ")
+RELA = Struct("<QQq")
+WORD = Struct("<Q")
+_HEADER32 = Struct("<16sHHIIIIIHHHHHH")
+_SECTION32 = Struct("<10I")
+
+ET_REL = 1
+EM_X86_64, EM_AARCH64, EM_CUDA = 62, 183, 190
+CPUS = {3: "x86", 21: "ppc64le", 40: "arm", EM_X86_64: "x86_64", EM_AARCH64: "aarch64", 243: "riscv64"}
+SHT_PROGBITS, SHT_SYMTAB, SHT_RELA, SHT_DYNAMIC, SHT_NOBITS, SHT_DYNSYM, SHT_RELR = 1, 2, 4, 6, 8, 11, 19
+SHF_ALLOC, SHF_EXECINSTR = 2, 4
+PT_LOAD, PT_DYNAMIC, PT_NOTE, PT_PHDR = 1, 2, 4, 6
+DT_NEEDED, DT_STRTAB, DT_SONAME = 1, 5, 14
+STT_OBJECT, STT_FUNC, STT_SECTION = 1, 2, 3
+RELATIVE = {EM_X86_64: 8, EM_AARCH64: 1027, 21: 22}
+SHN_XINDEX = 0xFFFF
+_MAX_NAME = 64
+
+
+class Header(NamedTuple):
+    ident: bytes
+    type: int
+    machine: int
+    version: int
+    entry: int
+    phoff: int
+    shoff: int
+    flags: int
+    ehsize: int
+    phentsize: int
+    phnum: int
+    shentsize: int
+    shnum: int
+    shstrndx: int
+
+
+class Section(NamedTuple):
+    name_at: int
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    info: int
+    alignment: int
+    entry_size: int
+
+
+class Segment(NamedTuple):
+    type: int
+    flags: int
+    offset: int
+    address: int
+    physical: int
+    file_size: int
+    memory_size: int
+    alignment: int
+
+
+class Symbol(NamedTuple):
+    name_at: int
+    info: int
+    other: int
+    section: int
+    value: int
+    size: int
+
+
+class Elf:
+    def __init__(self, view: View) -> None:
+        self.view = view
+        self.wide = view.peek(1, 4) != b"\x01"
+        self.header = Header._make(view.unpack(HEADER if self.wide else _HEADER32, 0, "an ELF header"))
+        self._layout = SECTION if self.wide else _SECTION32
+        self.count, self._names_index = self.header.shnum, self.header.shstrndx
+        if not self.header.shoff:
+            self.count = 0
+            return
+        if self.header.shentsize != self._layout.size:
+            raise view.error(0, f"damaged ELF header: section headers of {self.header.shentsize} bytes")
+        # Past 65,279 sections, the first section header holds both numbers.
+        first = Section._make(view.unpack(self._layout, self.header.shoff, "the ELF section table"))
+        self.count = self.count or first.size
+        if self._names_index == SHN_XINDEX:
+            self._names_index = first.link
+        view.require(self.header.shoff, self.count * self._layout.size, "the ELF section table")
+
+    def section(self, index: int) -> Section:
+        if index >= self.count:
+            raise self.view.error(self.header.shoff, f"damaged ELF file: it has no section {index}")
+        at = self.header.shoff + index * self._layout.size
+        return Section._make(self.view.unpack(self._layout, at, "a section header"))
+
+    def iter_sections(self) -> Iterator[Section]:
+        return map(self.section, range(self.count))
+
+    @cached_property
+    def sections(self) -> list[Section]:
+        return list(self.iter_sections())
+
+    @cached_property
+    def segments(self) -> list[Segment]:
+        offsets = (self.header.phoff + i * SEGMENT.size for i in range(self.header.phnum * self.wide))
+        return [Segment._make(self.view.unpack(SEGMENT, at, "a program header")) for at in offsets]
+
+    @cached_property
+    def _names(self) -> View:
+        return self.data(self.section(self._names_index))
+
+    def name(self, section: Section, limit: int = _MAX_NAME) -> str:
+        return self._names.string(section.name_at, "a section name", limit) if self._names_index else ""
+
+    def data(self, section: Section) -> View:
+        if section.type == SHT_NOBITS:
+            return View(b"")
+        return self.view.sub(section.offset, section.size, "an ELF section")
+
+    def symbol(self, table: Section, index: int) -> Symbol:
+        return Symbol._make(self.data(table).unpack(SYMBOL, index * SYMBOL.size, "a symbol"))
+
+    def table(self, section: Section, layout: Struct) -> Iterator[tuple[int, ...]]:
+        data = self.data(section)
+        return layout.iter_unpack(data.memory()[: data.size - data.size % layout.size])
+
+    def offset_of(self, address: int) -> int | None:
+        for segment in self.segments:
+            if segment.type == PT_LOAD and 0 <= address - segment.address < segment.file_size:
+                return segment.offset + address - segment.address
+        return None
+
+    def dynamic(self) -> tuple[View, list[tuple[int, int]]]:
+        """The dynamic string table, and the tags."""
+        layout = Struct("<QQ" if self.wide else "<II")
+        found = next((section for section in self.sections if section.type == SHT_DYNAMIC), None)
+        if found:
+            return self.data(self.section(found.link)), [(t[0], t[1]) for t in self.table(found, layout)]
+        for segment in self.segments:
+            if segment.type == PT_DYNAMIC:
+                stand_in = Section(0, SHT_DYNAMIC, 0, 0, segment.offset, segment.file_size, 0, 0, 0, 0)
+                tags = [(t[0], t[1]) for t in self.table(stand_in, layout)]
+                start = self.offset_of(dict(tags).get(DT_STRTAB, -1))
+                if start is not None:
+                    return self.view.sub(start, self.view.size - start, "the dynamic strings"), tags
+        return View(b""), []
+
+    def pointer(self, index: int, at: int) -> int | None:
+        """The file offset that the pointer `at` bytes into section `index` will hold once relocated."""
+        section = self.section(index)
+        unlinked = self.header.type == ET_REL
+        place = at if unlinked else section.address + at
+        for table in self.sections:
+            if table.type != SHT_RELA or (table.info != index if unlinked else not table.flags & SHF_ALLOC):
+                continue
+            data = self.data(table)
+            for hit in data.find_all(WORD.pack(place % (1 << 64))):
+                if hit % RELA.size == 0:
+                    _, info, addend = data.unpack(RELA, hit, "a relocation")
+                    symbol = self.symbol(self.section(table.link), info >> 32) if info >> 32 else None
+                    value = int(addend) + (symbol.value if symbol else 0)
+                    if not unlinked:
+                        return self.offset_of(value)
+                    return self.section(symbol.section).offset + value if symbol and symbol.section else None
+        return None if unlinked else self.offset_of(self.data(section).unpack(WORD, at, "a pointer")[0])

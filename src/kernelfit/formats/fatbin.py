@@ -1,0 +1,208 @@
+"""Fatbin containers and their entries. docs/formats.md has the layout."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from struct import Struct
+from typing import NamedTuple
+
+from kernelfit.catalog import toolkits
+from kernelfit.formats.compression import decompress
+from kernelfit.formats.view import View, align
+from kernelfit.model.code import Code, Compression, Image, Kind
+from kernelfit.model.errors import InputError
+from kernelfit.model.target import Target
+from kernelfit.model.version import Version
+
+MAGIC = b"\x50\xed\x55\xba\x01\x00\x10\x00"
+CONTAINER = Struct("<8sQ")
+ENTRY = Struct("<HHIQIIHHIIIQQQ")
+PAIR = Struct("<II")
+WRAPPER = Struct("<IIQQ")
+WRAPPER_MAGIC = 0x466243B1
+ENTRY_VERSION = 0x0101
+
+KINDS = {1: Kind.PTX, 2: Kind.CUBIN, 8: Kind.LTO}
+TILE_IR, CONCATENATED = 0x80, 0x100
+WIDE, LINUX, WINDOWS, OPAQUE, NEW_CUBIN = 0x1, 0x10, 0x40, 0x10000, 0x1000000
+CODECS = {Compression.LZ4: 0x2000, Compression.ZSTD: 0x8000}
+SUFFIXES = {"a": 0x100000, "f": 0x200000}
+
+_NOT_ZERO = re.compile(rb"[^\0]")
+
+
+class Entry(NamedTuple):
+    kind: int
+    entry_version: int
+    header_size: int
+    size: int
+    packed_size: int
+    options_at: int
+    minor: int
+    major: int
+    sm: int
+    name_at: int
+    name_size: int
+    flags: int
+    reserved: int
+    unpacked_size: int
+
+
+class Container(NamedTuple):
+    offset: int
+    """From the start of the file, like the offsets of its images."""
+    size: int
+    images: tuple[Image, ...]
+
+
+def codec_of(flags: int) -> Compression:
+    return next((codec for codec, bit in CODECS.items() if flags & bit), Compression.NONE)
+
+
+def toolkit_hint(kind: Kind, target: Target, version: Version) -> Version | None:
+    """The oldest toolkit that can have written an entry with this header."""
+    if kind is Kind.PTX:
+        return toolkits.of_ptx(version)
+    if kind in (Kind.LTO, Kind.OPTIX_IR):
+        return toolkits.of_nvvm_ir(version)
+    if kind is not Kind.CUBIN:
+        return None
+    # Below sm_100, only CUDA 13 and later write cubins of ABI 8.
+    if version >= (1, 8) and target.number < 100:
+        return (13, 0)
+    known = toolkits.knowing(target)
+    return known[0].version if known else None
+
+
+@lru_cache(maxsize=4096)
+def _code(number: int, major: int, minor: int, sm: int, flags: int, concatenated: bool) -> Code:
+    kind = KINDS.get(number, Kind.OTHER)
+    target = Target(sm, next((suffix for suffix, bit in SUFFIXES.items() if flags & bit), ""))
+    label = "" if number in KINDS else "tile-ir" if number == TILE_IR else f"kind-{number:#x}"
+    version = (major, minor)
+    return Code(kind, target, version, codec_of(flags), toolkit_hint(kind, target, version), concatenated, label)
+
+
+def entry_at(view: View, at: int) -> Entry:
+    return Entry._make(view.unpack(ENTRY, at, "a fatbin entry"))
+
+
+def _identifier(view: View, at: int, name_at: int, name_size: int) -> str:
+    return view.read(at + name_at, name_size, "an identifier")[:1024].decode("utf-8", "replace").rstrip("\0")
+
+
+def members(view: View, at: int) -> Iterator[tuple[int, Entry]]:
+    """The headers inside a concatenated entry. A member's `header_size` is its offset in the payload."""
+    outer = entry_at(view, at)
+    header = view.sub(at, outer.header_size, "a concatenated entry")
+    count, _ = header.unpack(PAIR, ENTRY.size, "a table of members")
+    cursor = ENTRY.size + PAIR.size
+    for _ in range(count):
+        member = entry_at(header, cursor)
+        end = max(ENTRY.size, member.name_at + member.name_size + 1)
+        if member.options_at:
+            end = max(end, sum(header.unpack(PAIR, cursor + member.options_at, "options")) + 1)
+        if member.header_size + member.size > (outer.unpacked_size or outer.size):
+            raise header.error(cursor, "damaged fatbin: a member lies outside its concatenated entry")
+        yield at + cursor, member
+        cursor += align(end, 8)
+
+
+def _member_images(view: View, at: int) -> Iterator[Image]:
+    outer = entry_at(view, at)
+    for index, (start, member) in enumerate(members(view, at)):
+        flags = member.flags | CODECS.get(codec_of(outer.flags), 0)
+        code = _code(member.kind, member.major, member.minor, member.sm, flags, True)
+        share = outer.size * member.size // max(outer.unpacked_size or outer.size, 1)
+        name = _identifier(view, start, member.name_at, member.name_size)
+        yield Image(code, view.origin + at, share, member.size, name, index)
+
+
+def read_container(view: View, start: int) -> Container:
+    """Headers only. This is the hot loop: a library can hold 25,000 entries."""
+    magic, size = view.unpack(CONTAINER, start, "a fatbin header")
+    if magic != MAGIC:
+        raise view.error(start, f"damaged fatbin: expected its magic number, found {magic.hex(' ')}")
+    view.require(start, CONTAINER.size + size, "a fatbin")
+    at = start + CONTAINER.size
+    end = at + size
+    images: list[Image] = []
+    while at < end:
+        fields = view.unpack(ENTRY, at, "a fatbin entry")
+        kind, _, header, stored, packed, _, minor, major, sm, name_at, name_size, flags, _, unpacked = fields
+        if header < ENTRY.size or at + header + stored > end or packed > stored or name_size > header:
+            raise view.error(at, "damaged fatbin: the sizes of an entry do not fit its container")
+        if kind == CONCATENATED:
+            images.extend(_member_images(view, at))
+        elif kind in KINDS and not 10 <= sm <= 999:
+            raise view.error(at, f"damaged fatbin: an entry is for sm_{sm}")
+        else:
+            name = _identifier(view, at, name_at, name_size) if name_size else ""
+            code = _code(kind, major, minor, sm, flags, False)
+            images.append(Image(code, view.origin + at, stored, unpacked or stored, name))
+        at += header + stored
+    return Container(view.origin + start, end - start, tuple(images))
+
+
+def containers(view: View) -> Iterator[Container]:
+    """The containers of a lone file or a standard section, which holds nothing else but zeros."""
+    at = 0
+    while found := _NOT_ZERO.search(view.data, view.start + at, view.start + view.size):
+        container = read_container(view, found.start() - view.start)
+        yield container
+        at = container.offset - view.origin + container.size
+
+
+def strays(view: View) -> Iterator[Container]:
+    """Containers amid other data: a hit counts only if its entries fill the stated size exactly."""
+    at = view.find(MAGIC)
+    while at >= 0:
+        try:
+            container = read_container(view, at)
+        except InputError as error:
+            # Skipping what the failed walk covered keeps the search linear.
+            at = max(at + 1, min((error.offset or 0) - view.origin, view.size))
+        else:
+            if container.images:
+                yield container
+            at += container.size
+        at = view.find(MAGIC, at)
+
+
+def entry_bytes(view: View, at: int) -> View:
+    """A whole entry as stored: header and payload."""
+    entry = entry_at(view, at)
+    return view.sub(at, entry.header_size + entry.size, "a fatbin entry")
+
+
+def payload(view: View, image: Image, scratch: bytearray | None = None) -> View:
+    """The unpacked bytes of an image. LTO-IR is opaque, and comes as stored."""
+    entry = entry_at(view, image.offset)
+    data = view.sub(image.offset + entry.header_size, entry.size, "an image")
+    codec = codec_of(entry.flags)
+    if codec is not Compression.NONE and not entry.flags & OPAQUE:
+        data = decompress(data.sub(0, entry.packed_size, "an image"), codec, entry.unpacked_size, scratch)
+    if entry.kind == CONCATENATED:
+        member = entry_at(view, header_offset(view, image))
+        data = data.sub(member.header_size, member.size, "a member")
+    return data
+
+
+def header_offset(view: View, image: Image) -> int:
+    """Where the image's own header is, which for a member is inside its concatenated entry."""
+    return list(members(view, image.offset))[image.member][0] if image.code.concatenated else image.offset
+
+
+def image_options(view: View, image: Image) -> bytes:
+    """The compiler options that came with PTX or LTO-IR."""
+    at = header_offset(view, image)
+    entry = entry_at(view, at)
+    if not entry.options_at:
+        return b""
+    start, size = view.unpack(PAIR, at + entry.options_at, "options")
+    return view.read(at + start, size, "options")
+
+
+def host_os(view: View, image: Image) -> str | None:
+    flags = entry_at(view, image.offset).flags
+    return "windows" if flags & WINDOWS else "linux" if flags & LINUX else None

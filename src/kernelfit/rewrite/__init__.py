@@ -1,0 +1,1 @@
+"""Write device code: pack, extract and prune."""

@@ -1,0 +1,1 @@
+"""Paths to artifacts: folders, archives, environments and images."""
