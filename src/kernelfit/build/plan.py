@@ -122,7 +122,12 @@ def best_plan(machines: Sequence[Machine], options: PlanOptions, prefer: Toolkit
     """With the preferred toolkit if that serves every machine, else with the one that does best."""
     if prefer and not (first := plan_for(machines, prefer, options)).unserved:
         return first
-    return max((plan_for(machines, toolkit, options) for toolkit in _candidates(options)), key=_merit)
+    plans = []
+    for toolkit in _candidates(options):
+        plans.append(plan_for(machines, toolkit, options))
+        if _merit(plans[-1]) == (len(machines),) * 3:
+            break
+    return max(plans, key=_merit)
 
 
 def split(machines: Sequence[Machine], options: PlanOptions) -> list[Plan]:

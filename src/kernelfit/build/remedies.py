@@ -93,6 +93,6 @@ def remedies(
         yield from _older_sdk(machine)
     if not causes or causes - {Cause.HOST_CPU, Cause.OPTIX_SDK, *_DRIVER_BOUND}:
         usable = replace(machine, driver=None, compat=None) if causes & set(_DRIVER_BOUND) else machine
-        if flags := rebuild(replace(usable, optix_sdk=None, hosts=()), toolkit, options):
+        if flags := rebuild(replace(usable, gpu=None, optix_sdk=None), toolkit, options):
             old = " Leave out --concat, and use --compress-mode=speed." * (Cause.COMPRESSION in causes)
             yield flags + old

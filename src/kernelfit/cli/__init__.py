@@ -1,5 +1,6 @@
 """The command line: one thin file a command, each imported only when it runs."""
 
+import gc
 import os
 import signal
 import sys
@@ -76,6 +77,8 @@ def run(arguments: list[str]) -> NoReturn:
 
 
 def main() -> NoReturn:
+    # Reading makes many small objects and few cycles; frequent collections would cost a fifth of the time.
+    gc.set_threshold(200_000)
     # Unwinding on a termination request removes temporary files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     for stream in (sys.stdout, sys.stderr):

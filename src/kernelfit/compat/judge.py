@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from heapq import nlargest
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
@@ -11,7 +12,7 @@ from kernelfit.compat.needs import NEVER_SURE
 from kernelfit.compat.platform import Platform, platform_of
 from kernelfit.compat.preconditions import catalogue_notes, preconditions
 from kernelfit.compat.select import NOT_FOUND, missing_target, select_shape
-from kernelfit.compat.specialised import optional_shapes
+from kernelfit.compat.specialised import LARGE, optional_shapes
 from kernelfit.model.code import Artifact, Code, Kind, KnownContents, Module, Role, Shape, Symbols
 from kernelfit.model.machine import Driver, Machine
 from kernelfit.model.verdict import Cause, Judgement, Problem, Selection, Verdict
@@ -19,9 +20,9 @@ from kernelfit.model.version import driver_text
 
 T = TypeVar("T")
 
-# In a larger group, one module with code speaks for all, so that a check unpacks little.
-_EXAMINED = 16
-_SAMPLE_BYTES, _SAMPLE_NAMES = 16 << 20, 200
+# An empty cubin has a few kilobytes, unless it carries debug data; then its entry has an identifier.
+_SURELY_NOT_EMPTY = 64 << 10
+_SAMPLE_BYTES, _SAMPLE_NAMES = 1 << 20, 200
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,9 @@ def unique(items: Iterable[T]) -> tuple[T, ...]:
 
 
 def _defines_something(artifact: Artifact, module: Module) -> bool:
+    cubins = (image for image in module.images if image.code.kind is Kind.CUBIN and not image.identifier)
+    if any(image.unpacked > _SURELY_NOT_EMPTY for image in cubins):
+        return True
     symbols = artifact.symbols(module)
     if symbols is None or symbols.kernels or symbols.variables:
         return True
@@ -51,14 +55,21 @@ def _defines_something(artifact: Artifact, module: Module) -> bool:
     return any(_defines_something(artifact, unit) for unit in module.units)
 
 
+def _bulk(module: Module) -> int:
+    return module.images[0].unpacked if module.images else 0
+
+
 def _live_groups(artifact: Artifact, strict: bool) -> list[_Group]:
     known = _groups.setdefault(artifact, {})
     if strict not in known:
         optional = frozenset() if strict else optional_shapes(artifact)
         groups = []
         for shape, modules in artifact.groups.items():
-            live = (module for module in modules if _defines_something(artifact, module))
-            kept = list(live) if strict or len(modules) <= _EXAMINED else modules if any(live) else []
+            # Specialised modules come by the thousand, and many are empty; the largest few tell enough.
+            tried = nlargest(4, modules, key=_bulk) if shape in optional and len(modules) >= LARGE else modules
+            live = (module for module in tried if _defines_something(artifact, module))
+            # In a large library one module with code speaks for its group, so that a check unpacks little.
+            kept = list(live) if strict or len(artifact.modules) < LARGE else modules if any(live) else []
             if kept:
                 groups.append(_Group(shape, kept, shape in optional))
         known[strict] = groups

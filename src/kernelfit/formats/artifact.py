@@ -15,6 +15,8 @@ HEAD_BYTES = 4096
 
 _MAGICS = ((fatbin.MAGIC[:4], "fatbin"), (optix_ir.MAGIC, "optix-ir"), (ar.MAGIC, "ar"), (ar.THIN_MAGIC, "ar"))
 _PTX_START = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*+(?:/\0*[/*]|\.\0*v)")
+# Most members of a static library hold no device code, and a search is quicker than reading their sections.
+_WRAPPER_SIGN = host.WRAPPERS[1].encode()
 _NAMED_TEXT_HEAD = 1 << 20
 
 
@@ -30,7 +32,7 @@ def identify(head: bytes) -> str | None:
         return "pe"
     if coff.is_object(head):
         return "coff-object"
-    if _PTX_START.match(head) and b".version" in head.replace(b"\0", b"") and ptx.is_ptx(text.decode(head)):
+    if _PTX_START.match(head) and (b".version" in head or b".\0v\0e" in head) and ptx.is_ptx(text.decode(head)):
         return "ptx"
     return None
 
@@ -84,6 +86,8 @@ def _hosted(view: View, path: str, form: str) -> Artifact:
     modules: list[Module] = []
     first = None
     for name, data in parts:
+        if first and data.find(fatbin.SIGN) < 0 and data.find(_WRAPPER_SIGN) < 0:
+            continue
         if file := read_host(data):
             first = first or file
             modules += _containers(file, name)

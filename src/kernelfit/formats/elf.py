@@ -110,7 +110,8 @@ class Elf:
 
     @cached_property
     def sections(self) -> list[Section]:
-        return list(self.iter_sections())
+        table = self.view.read(self.header.shoff, self.count * self._layout.size, "the ELF section table")
+        return list(map(Section._make, self._layout.iter_unpack(table)))
 
     @cached_property
     def segments(self) -> list[Segment]:

@@ -15,6 +15,8 @@ from kernelfit.model.target import Target
 from kernelfit.model.version import Version
 
 MAGIC = b"\x50\xed\x55\xba\x01\x00\x10\x00"
+# What a search looks for: a needle that ends in a zero is slow in data that is full of zeros.
+SIGN = MAGIC[:-1]
 CONTAINER = Struct("<8sQ")
 ENTRY = Struct("<HHIQIIHHIIIQQQ")
 PAIR = Struct("<II")
@@ -128,7 +130,9 @@ def read_container(view: View, start: int) -> Container:
     end = at + size
     images: list[Image] = []
     while at < end:
-        fields = view.unpack(ENTRY, at, "a fatbin entry")
+        if at + ENTRY.size > end:
+            raise view.error(at, "damaged fatbin: its last entry is cut short")
+        fields = ENTRY.unpack_from(view.data, view.start + at)
         kind, _, header, stored, packed, _, minor, major, sm, name_at, name_size, flags, _, unpacked = fields
         if header < ENTRY.size or at + header + stored > end or packed > stored or name_size > header:
             raise view.error(at, "damaged fatbin: the sizes of an entry do not fit its container")
@@ -155,7 +159,7 @@ def containers(view: View) -> Iterator[Container]:
 
 def strays(view: View) -> Iterator[Container]:
     """Containers amid other data: a hit counts only if its entries fill the stated size exactly."""
-    at = view.find(MAGIC)
+    at = view.find(SIGN)
     while at >= 0:
         try:
             container = read_container(view, at)
@@ -166,7 +170,7 @@ def strays(view: View) -> Iterator[Container]:
             if container.images:
                 yield container
             at += container.size
-        at = view.find(MAGIC, at)
+        at = view.find(SIGN, at)
 
 
 def entry_bytes(view: View, at: int) -> View:

@@ -38,7 +38,8 @@ def read_elf(file: elf.Elf) -> Host:
     cpu = elf.CPUS.get(file.header.machine, f"machine {file.header.machine}")
     host = Host("elf" if linked else "elf-object", "linux", cpu, linked)
     for index, section in enumerate(file.sections):
-        if section.type != elf.SHT_PROGBITS:
+        object_code = section.flags & elf.SHF_EXECINSTR and not linked
+        if section.type != elf.SHT_PROGBITS or object_code or section.size < fatbin.CONTAINER.size:
             continue
         name, data = file.name(section), file.data(section)
         if section.flags & elf.SHF_EXECINSTR:

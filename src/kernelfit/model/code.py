@@ -196,7 +196,7 @@ class Artifact:
             yield from module.images
 
     def symbols(self, module: Module) -> Symbols | None:
-        """What the module defines: by its smallest readable image, or its largest if that has no kernel."""
+        """What the module defines: by its smallest cubin (else PTX), or its largest if that has no kernel."""
         found = None
         for image in _samples(module):
             found = self.contents.symbols(image) or found
@@ -217,6 +217,7 @@ def file_name(path: str) -> str:
 
 
 def _samples(module: Module) -> list[Image]:
-    readable = [image for image in module.images if image.code.kind in (Kind.CUBIN, Kind.PTX)]
+    readable = [image for image in module.images if image.code.kind is Kind.CUBIN]
+    readable = readable or [image for image in module.images if image.code.kind is Kind.PTX]
     readable.sort(key=lambda image: image.unpacked)
     return readable[:1] + readable[1:][-1:]

@@ -49,9 +49,10 @@ class Owners:
         name = found[style]
         label = " ".join(name.rsplit("-", 2)[:2] if style == "conda" else name.split("-")[:2]) if style != "dpkg" else name
         for file in _files(style, data.decode("utf-8", "replace")):
+            key = _key(root + file)
             # A wheel that conda installed has both records; conda's names the package that was asked for.
-            if style == "conda" or _key(root + file) not in self._owners:
-                self._owners[_key(root + file)] = label
+            if style == "conda" or key not in self._owners:
+                self._owners[key] = label
 
     def of(self, paths: Iterable[str]) -> str | None:
         return next(filter(None, (self._owners.get(_key(path)) for path in paths)), None)

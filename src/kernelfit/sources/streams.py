@@ -133,7 +133,10 @@ def fast_zlib() -> Any:
 
 
 def compression_of(head: bytes) -> str | None:
-    return next((name for magic, name in _COMPRESSED.items() if head.startswith(magic)), None)
+    for magic, name in _COMPRESSED.items():
+        if head.startswith(magic):
+            return name
+    return None
 
 
 def _open_compressed(source: Any, codec: str) -> Any:

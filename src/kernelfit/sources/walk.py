@@ -72,6 +72,16 @@ def _is_archive(head: bytes) -> bool:
     return is_zip(head) or is_tar(head) or compression_of(head) is not None
 
 
+def _worth_opening(path: str) -> bool:
+    """A quick first look: an environment has 20,000 files, and a hundred of interest."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            head = file.read(HEAD_BYTES)
+    except OSError:
+        return True
+    return bool(identify(head)) or _is_archive(head) or is_record(path)
+
+
 class Walker:
     def __init__(self, sink: Sink, exclude: Sequence[str] = ()) -> None:
         self.sink = sink
@@ -95,7 +105,7 @@ class Walker:
             self.errors.append(Unreadable.of(error, path))
 
     def _excluded(self, path: str) -> bool:
-        return any(fnmatchcase(path, glob) or fnmatchcase(file_name(path), glob) for glob in self.exclude)
+        return bool(self.exclude) and any(fnmatchcase(n, glob) for glob in self.exclude for n in (path, file_name(path)))
 
     def _is_copy(self, path: str, first: str) -> bool:
         if first != path:
@@ -143,10 +153,12 @@ class Walker:
                     continue
                 visited.add(target)
                 with os.scandir(path) as found:
-                    entries = sorted(found, key=lambda entry: entry.name, reverse=True)
-                for entry in entries:
-                    if entry.name != ".git" and not self._excluded(entry.path):
+                    entries = [e for e in found if e.name != ".git" and not self._excluded(e.path)]
+                for entry in sorted(entries, key=lambda entry: entry.name, reverse=True):
+                    if not entry.is_file(follow_symlinks=False):
                         (links if entry.is_symlink() else pending).append(entry.path)
+                    elif _worth_opening(entry.path):
+                        pending.append(entry.path)
 
     def _file(self, path: str, home: str, named: bool = False, copy: str | None = None) -> None:
         with open(copy or path, "rb", buffering=0) as file:
