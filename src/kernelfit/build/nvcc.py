@@ -99,6 +99,10 @@ class Flags:
         return "dlto" in self.switches
 
     @property
+    def links_lto(self) -> bool:
+        return self.dlto or "nvlink-dlto" in self.switches
+
+    @property
     def names_targets(self) -> bool:
         return bool(self.arch or self.codes or self.gencodes)
 

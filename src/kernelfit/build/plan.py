@@ -88,7 +88,7 @@ def predicted(compile_flags: Sequence[str], link_flags: Sequence[str], toolkit: 
     unit = predict.compile_step(flags if optix else flags.as_phase("c"), toolkit)
     linked = predict.link_step(nvcc.parse(link_flags).flags, [unit.codes], toolkit) if unit.relocatable else None
     assert not unit.refusals and not (linked and linked.refusals), "the planner wrote flags that nvcc refuses"
-    return predict.artifact_of([unit], linked, toolkit, optix)
+    return predict.artifact_of([unit], linked, toolkit, flags.phase, optix)
 
 
 def plan_for(machines: Sequence[Machine], toolkit: Toolkit, options: PlanOptions) -> Plan:

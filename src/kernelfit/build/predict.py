@@ -224,7 +224,7 @@ def link_step(flags: Flags, units: Sequence[Sequence[Code]], toolkit: Toolkit) -
     """A device link emits only cubins, whatever else is asked of it."""
     found = gencodes(flags, toolkit)
     linked = Linked(refusals=list(dict.fromkeys(_common_refusals(flags, toolkit, found))))
-    lto = flags.dlto or "nvlink-dlto" in flags.switches
+    lto = flags.links_lto
     codes = [(gencode, code) for gencode in found for code in gencode.codes]
     real = dict.fromkeys(_made(gencode, code) for gencode, code in codes if code.form == "sm")
     if not real and (virtual := next((code for _, code in codes if code.form == "lto"), None)):
@@ -254,10 +254,10 @@ def _module(codes: Sequence[Code], role: Role, loader: Loader = Loader.RUNTIME) 
     return Module(tuple(map(Image, codes)), loader, role)
 
 
-def artifact_of(units: Sequence[Compiled], linked: Linked | None, toolkit: Toolkit, optix: bool = False) -> Artifact:
+def artifact_of(units: Sequence[Compiled], linked: Linked | None, toolkit: Toolkit, phase: str, optix: bool) -> Artifact:
     """The output as `judge` would see it. With no link step, that is the objects."""
-    if optix:
-        programs = tuple(_module(unit.codes, Role.PLAIN, Loader.OPTIX) for unit in units)
+    if phase in ("ptx", "optix-ir", "cubin", "fatbin"):
+        programs = tuple(_module(unit.codes, Role.PLAIN, Loader.OPTIX if optix else Loader.DRIVER) for unit in units)
         return Artifact("the planned build", "predicted", programs)
     modules = [_module(unit.codes, Role.PLAIN) for unit in units if not unit.relocatable]
     loose = tuple(_module(unit.codes, Role.RELOCATABLE) for unit in units if unit.relocatable)

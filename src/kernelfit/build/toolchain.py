@@ -6,14 +6,18 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from kernelfit.catalog import toolkits
 from kernelfit.catalog.toolkits import Toolkit
+from kernelfit.formats.runtime import release_in
+from kernelfit.formats.view import View
 from kernelfit.model.errors import ToolError
+from kernelfit.model.version import Version
 
-RELEASE = re.compile(r"release (\d{1,2})\.(\d{1,2})")
+_IN_PATH = re.compile(r"cuda[-/\\]v?(\d{1,2})\.(\d)\b", re.I)
 
 
 def _folders() -> Iterator[Path]:
@@ -30,16 +34,29 @@ def find_tool(name: str) -> str | None:
     return shutil.which(name) or next(filter(None, (shutil.which(name, path=str(f)) for f in _folders())), None)
 
 
+def version_without_running(tool: str) -> Version | None:
+    """From the banner inside the program, else from its path."""
+    if os.path.isabs(tool) and os.path.isfile(tool):
+        with suppress(OSError):
+            if version := release_in(View.of_file(tool)):
+                return version
+    found = _IN_PATH.search(tool)
+    return (int(found[1]), int(found[2])) if found else None
+
+
 @cache
 def toolkit_of(tool: str) -> Toolkit:
+    """For a tool that the user has put on PATH, never for one that an input names."""
+    if version := release_in(View.of_file(tool)):
+        return toolkits.nearest(version)
     try:
-        output = subprocess.run([tool, "--version"], capture_output=True, text=True, timeout=60, check=False).stdout
+        output = subprocess.run([tool, "--version"], capture_output=True, timeout=60, check=False).stdout
     except (OSError, subprocess.TimeoutExpired) as error:
         raise ToolError(f"cannot run {tool}: {error}") from error
-    found = RELEASE.search(output)
-    if not found:
+    version = release_in(View(output))
+    if not version:
         raise ToolError(f"`{tool} --version` names no CUDA release")
-    return toolkits.nearest((int(found[1]), int(found[2])))
+    return toolkits.nearest(version)
 
 
 def local_toolkit() -> Toolkit | None:

@@ -65,14 +65,20 @@ def read_runtime(host: Host) -> Runtime | None:
     return None
 
 
+def release_in(view: View) -> Version | None:
+    """The version in the banner that NVIDIA's compilers print, and leave in what they make."""
+    found = _RELEASE.search(view.memory())
+    return (int(found[1]), int(found[2])) if found else None
+
+
 def _compiler(host: Host, file_name: str) -> tuple[str, Version] | None:
     name = _COMPILERS.get(nvidia_library(host.soname or file_name) or "")
     if re.fullmatch(r"ptxas([-_]\w+)?(\.exe)?", file_name):
         name = "ptxas"
     if name and host.linked:
         for view in _constants(host):
-            if found := _RELEASE.search(view.memory()):
-                return name, (int(found[1]), int(found[2]))
+            if version := release_in(view):
+                return name, version
     return None
 
 
