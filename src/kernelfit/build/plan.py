@@ -1,6 +1,6 @@
 """The smallest set of targets that serves a fleet. Every plan is judged before it is given out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from kernelfit.build import nvcc, predict
@@ -9,6 +9,7 @@ from kernelfit.catalog import gpus, toolkits
 from kernelfit.catalog.toolkits import Toolkit
 from kernelfit.compat import fit, needs
 from kernelfit.compat.judge import judge
+from kernelfit.compat.libraries import compiler_problem
 from kernelfit.compat.platform import platform_of
 from kernelfit.model.code import Artifact
 from kernelfit.model.machine import Machine
@@ -42,6 +43,14 @@ class Plan:
     def unserved(self) -> list[Machine]:
         return [machine for machine, judgement in self.judged if not self.serves(judgement)]
 
+    def reasons(self) -> Iterator[tuple[Machine, str]]:
+        """Why each unserved machine is."""
+        for machine, judged in self.judged:
+            lacking = compiler_problem("nvcc", self.toolkit.version, machine.cc)
+            own = [*(problem.reason for problem in judged.problems), *judged.missing, "It would need JIT."]
+            if not self.serves(judged):
+                yield machine, lacking[1] if lacking else own[0]
+
     @property
     def cmake_architectures(self) -> str:
         return self.targets.cmake()
@@ -66,7 +75,9 @@ def choose_targets(machines: Sequence[Machine], toolkit: Toolkit, options: PlanO
     virtual: list[Target] = []
     for machine in sorted(machines, key=lambda machine: machine.cc):
         cc, platform = machine.cc, platform_of(machine)
-        text = _highest(target for target in toolkit.targets if fit.text_fits(target, cc))
+        # Jetson targets are for Jetson alone, though their PTX would fit later GPUs.
+        usual = [t for t in toolkit.targets if t.number == cc or t.number in gpus.discrete_ccs()]
+        text = _highest(target for target in usual if fit.text_fits(target, cc))
         if options.optix:
             return Targets.of((), [text or toolkit.targets[0]])
         runs = [target for target in toolkit.targets if fit.cubin_fits(target, cc, platform.cuda)]
@@ -131,11 +142,13 @@ def best_plan(machines: Sequence[Machine], options: PlanOptions, prefer: Toolkit
 
 
 def split(machines: Sequence[Machine], options: PlanOptions) -> list[Plan]:
-    """As few builds as serve all the machines that can be served."""
+    """As few builds as give a cubin to every machine that can have one, and PTX to the rest."""
     plans: list[Plan] = []
     left = list(machines)
     while left:
-        unserved = best_plan(left, options).unserved
+        best = best_plan(left, options)
+        compiled = [machine for machine, judged in best.judged if judged.verdict is not Verdict.NATIVE]
+        unserved = compiled if len(compiled) < len(left) else best.unserved
         if len(unserved) == len(left):
             break
         plans.append(best_plan([machine for machine in left if machine not in unserved], options))

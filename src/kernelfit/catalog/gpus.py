@@ -52,8 +52,9 @@ def jetson_ccs() -> frozenset[int]:
     return frozenset(gpu.cc for gpu in all_gpus() if gpu.market == "jetson")
 
 
-def discrete_ccs() -> list[int]:
-    return [cc for cc in generations() if cc not in jetson_ccs()]
+@cache
+def discrete_ccs() -> tuple[int, ...]:
+    return tuple(cc for cc in generations() if cc not in jetson_ccs())
 
 
 def instance(name: str) -> tuple[str, str] | None:

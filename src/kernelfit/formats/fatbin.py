@@ -93,6 +93,15 @@ def _identifier(view: View, at: int, name_at: int, name_size: int) -> str:
     return view.read(at + name_at, name_size, "an identifier")[:1024].decode("utf-8", "replace").rstrip("\0")
 
 
+def member_header_size(view: View, at: int) -> int:
+    """A member's header does not store its length."""
+    member = entry_at(view, at)
+    end = max(ENTRY.size, member.name_at + member.name_size + 1)
+    if member.options_at:
+        end = max(end, sum(view.unpack(PAIR, at + member.options_at, "options")) + 1)
+    return align(end, 8)
+
+
 def members(view: View, at: int) -> Iterator[tuple[int, Entry]]:
     """The headers inside a concatenated entry. A member's `header_size` is its offset in the payload."""
     outer = entry_at(view, at)
@@ -101,13 +110,10 @@ def members(view: View, at: int) -> Iterator[tuple[int, Entry]]:
     cursor = ENTRY.size + PAIR.size
     for _ in range(count):
         member = entry_at(header, cursor)
-        end = max(ENTRY.size, member.name_at + member.name_size + 1)
-        if member.options_at:
-            end = max(end, sum(header.unpack(PAIR, cursor + member.options_at, "options")) + 1)
         if member.header_size + member.size > (outer.unpacked_size or outer.size):
             raise header.error(cursor, "damaged fatbin: a member lies outside its concatenated entry")
         yield at + cursor, member
-        cursor += align(end, 8)
+        cursor += member_header_size(header, cursor)
 
 
 def _member_images(view: View, at: int) -> Iterator[Image]:

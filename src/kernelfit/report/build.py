@@ -32,16 +32,14 @@ def _split_headline(report: PlanReport) -> str:
     served = sum(len(plan.judged) for plan in report.instead)
     if served < len(report.plan.judged):
         return "No toolkit serves every machine as it is." + " These serve what can be served:" * bool(served)
-    return "This toolkit serves them all:" if len(report.instead) == 1 else "No one toolkit serves the fleet. Split it:"
+    return "This toolkit serves them all:" if len(report.instead) == 1 else "No one toolkit has native code for the whole fleet. Split it:"
 
 
 def plan_text(report: PlanReport) -> str:
     page, plan = Page(), report.plan
     if plan.unserved:
         page.line((f"{plan.toolkit} cannot serve {_names(plan.unserved)}.", "bold"))
-        for machine, judged in plan.judged:
-            why = [*(problem.reason for problem in judged.problems), *judged.missing, "It would need JIT."]
-            page.fields("why", [f"{machine}: {why[0]}"] * (not plan.serves(judged)))
+        page.fields("why", (f"{machine}: {reason}" for machine, reason in plan.reasons()))
         page.gap()
         page.line((_split_headline(report), "bold"))
     for shown in report.instead if plan.unserved else (plan,):
@@ -65,12 +63,12 @@ def _plan(plan: Plan) -> Json:
         "link": plan.link,
         "cmake_architectures": plan.cmake_architectures,
         "torch_arch_list": plan.torch_arch_list,
-        "results": [{**documents.machine(machine), **documents.judgement(judged)} for machine, judged in plan.judged],
+        "results": documents.judged(plan.judged),
     }
 
 
 def plan_json(report: PlanReport) -> str:
-    unserved = [documents.machine(machine) for machine in report.plan.unserved]
+    unserved = [documents.machine(machine) | {"reason": reason} for machine, reason in report.plan.reasons()]
     message = _split_headline(report).rstrip(":") if unserved else None
     rest = {"unserved": unserved, "message": message, "split": list(map(_plan, report.instead))}
     return documents.dumps("plan", _plan(report.plan) | rest)

@@ -65,6 +65,10 @@ def judgement(found: Judgement) -> Json:
     }
 
 
+def judged(pairs: Iterable[tuple[Machine, Judgement]]) -> list[Json]:
+    return [machine(where) | judgement(found) for where, found in pairs]
+
+
 def _images(found: Iterable[Tally]) -> list[Json]:
     return [
         {"kind": t.kind, "target": str(t.target), "count": t.images, "bytes": t.stored, "unpacked_bytes": t.unpacked}
@@ -154,7 +158,7 @@ def _support(found: "Support | Judgement") -> Json:
 
 
 def inspection(found: "Inspection") -> str:
-    support = [{"gpu": m.name, "cc": cc_text(m.cc), **_support(judged)} for m, judged in found.support]
+    support = [{"gpu": m.name, "cc": cc_text(m.cc), **_support(rolled)} for m, rolled in found.support]
     return dumps("inspect", {"artifacts": list(map(_file_info, found.files)), "support": support}, found.errors)
 
 

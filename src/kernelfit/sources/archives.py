@@ -38,7 +38,7 @@ def clean_name(name: str) -> str:
     return posixpath.normpath(name).lstrip("/")
 
 
-def zip_members(blob: Blob, budget: Budget) -> Iterator[Member]:
+def zip_entries(blob: Blob, budget: Budget) -> Iterator[tuple[zipfile.ZipInfo, Member]]:
     with blob.open() as file:
         try:
             archive = zipfile.ZipFile(file)
@@ -47,10 +47,9 @@ def zip_members(blob: Blob, budget: Budget) -> Iterator[Member]:
         budget.count(len(archive.filelist))
         for info in archive.filelist:
             name = clean_name(info.filename)
-            if info.filename.endswith("/") or info.external_attr >> 28 == 0o12:
-                continue
+            kind = "folder" if info.filename.endswith("/") else "symlink" if info.external_attr >> 28 == 0o12 else "file"
             entry = ZipEntry(info.header_offset, info.compress_type, info.compress_size, info.file_size, info.CRC)
-            yield Member(name, "file", info.file_size, partial(_open_zipped, file, info, entry), None, (blob, entry))
+            yield info, Member(name, kind, info.file_size, partial(_open_zipped, file, info, entry), None, (blob, entry))
 
 
 def _open_zipped(file: IO[bytes], info: zipfile.ZipInfo, entry: ZipEntry) -> Reader:

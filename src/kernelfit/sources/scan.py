@@ -163,12 +163,15 @@ def scan(paths: Path | Iterable[Path], visit: Callable[[Artifact], T], options: 
     return Scan(tuple(files), tuple(sorted(set(errors), key=str)), tuple(walker.images))
 
 
-def open_artifact(path: Path) -> Artifact:
-    """One plain file, with its images at hand."""
-    name = os.fspath(path)
+def open_view(name: str) -> View:
     try:
         if not os.path.isfile(name) and os.path.exists(name):
             raise InputError("not a plain file", name)
-        return read_artifact(View.of_file(name), name)
+        return View.of_file(name)
     except OSError as error:
         raise InputError(Unreadable.of(error, name).message, name) from error
+
+
+def open_artifact(path: Path) -> Artifact:
+    """One plain file, with its images at hand."""
+    return read_artifact(open_view(os.fspath(path)), os.fspath(path))

@@ -14,7 +14,7 @@ from typing import NamedTuple, Protocol
 from kernelfit.formats.artifact import HEAD_BYTES, identify
 from kernelfit.model.code import file_name
 from kernelfit.model.errors import InputError, LimitError, Unreadable
-from kernelfit.sources.archives import Member, is_tar, is_zip, tar_members, zip_members
+from kernelfit.sources.archives import Member, is_tar, is_zip, tar_members, zip_entries
 from kernelfit.sources.images import ContainerImage, Lookup, Overlay, read_images
 from kernelfit.sources.limits import NESTED_ARCHIVE_COST, Budget, require_depth
 from kernelfit.sources.packages import Owners, is_record
@@ -207,7 +207,7 @@ class Walker:
         elif is_zip(head):
             within = inside.enter(path)
             with self._on_disk(stream, blob) as archive:
-                for member in zip_members(archive, inside.budget):
+                for _, member in zip_entries(archive, inside.budget):
                     self._member(member, within)
         elif is_record(path):
             self.owners.read(path, read_metadata(stream))
