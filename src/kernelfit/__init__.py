@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from kernelfit.api.rewrite import prune as prune
     from kernelfit.compat.judge import judge as judge
     from kernelfit.compat.select import select as select
+    from kernelfit.device.probe import Probe as Probe
     from kernelfit.diagnosis.result import Explanation as Explanation
     from kernelfit.model.code import Artifact as Artifact
     from kernelfit.model.code import Image as Image
@@ -65,6 +66,7 @@ _HOMES = {
     "api.rewrite": "extract pack prune",
     "compat.judge": "judge",
     "compat.select": "select",
+    "device.probe": "Probe",
     "diagnosis.result": "Explanation",
     "model.code": "Artifact Image Kind Module",
     "model.errors": "InputError KernelfitError LimitError ToolError UsageError",

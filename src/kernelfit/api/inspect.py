@@ -142,7 +142,7 @@ def _visit(kernels: bool, modules: bool, artifact: Artifact) -> FileInfo:
     images = list(artifact.images())
     return FileInfo(
         condensed(artifact),
-        0 if artifact.format in ("ptx", "cubin", "optix-ir") else len(artifact.containers),
+        sum(module.role is not Role.BARE for module in artifact.containers),
         tallies(artifact),
         tuple(sorted({i.code.version for i in images if i.code.kind is Kind.PTX and i.code.version})),
         _toolkits(artifact),

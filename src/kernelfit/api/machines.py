@@ -18,9 +18,9 @@ def _many(value: str | Iterable[str] | None) -> list[str]:
 
 def _named(name: str) -> Sequence[Machine]:
     if name.strip().lower() == "local":
-        from kernelfit.device.probe import local_machines
+        from kernelfit.device.probe import probe
 
-        return local_machines()
+        return probe().working().machines
     return gpu_names.resolve(name)
 
 

@@ -1,4 +1,4 @@
-"""What nvcc makes from a command line. scripts/differential.py holds this model against real toolkits."""
+"""What nvcc makes from a command line. tests/differential.py holds this model against real toolkits."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -257,7 +257,7 @@ def _module(codes: Sequence[Code], role: Role, loader: Loader = Loader.RUNTIME) 
 def artifact_of(units: Sequence[Compiled], linked: Linked | None, toolkit: Toolkit, phase: str, optix: bool) -> Artifact:
     """The output as `judge` would see it. With no link step, that is the objects."""
     if phase in ("ptx", "optix-ir", "cubin", "fatbin"):
-        programs = tuple(_module(unit.codes, Role.PLAIN, Loader.OPTIX if optix else Loader.DRIVER) for unit in units)
+        programs = tuple(_module(unit.codes, Role.PLAIN if phase == "fatbin" else Role.BARE, Loader.OPTIX if optix else Loader.DRIVER) for unit in units)
         return Artifact("the planned build", "predicted", programs)
     modules = [_module(unit.codes, Role.PLAIN) for unit in units if not unit.relocatable]
     loose = tuple(_module(unit.codes, Role.RELOCATABLE) for unit in units if unit.relocatable)

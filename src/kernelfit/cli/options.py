@@ -21,6 +21,7 @@ Callback = Callable[..., int]
 
 PATH = click.Path(readable=False)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+env_option = click.option("--env", multiple=True, metavar="NAME=VALUE", help="A variable such as CUDA_FORCE_PTX_JIT=1.")
 baseline_option = click.option("--baseline", type=PATH, metavar="FILE", help="Accept the known gaps in this file.")
 
 
@@ -62,7 +63,7 @@ _MACHINES = (
     click.option("--fleet", type=PATH, metavar="FILE", help="Machines from TOML, CSV, nvidia-smi or kubectl."),
     click.option("--os", metavar="linux|windows", help="The machine's system. Default: the file's."),
     click.option("--host-cpu", metavar="ARCH", help="The machine's CPU: x86_64 or aarch64."),
-    click.option("--env", multiple=True, metavar="NAME=VALUE", help="A variable such as CUDA_FORCE_PTX_JIT=1."),
+    env_option,
     click.option("--optix-sdk", metavar="VERSION", help="The OptiX SDK that the program is built with."),
 )
 _SCAN = (

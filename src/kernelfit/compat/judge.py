@@ -49,7 +49,7 @@ def _defines_something(artifact: Artifact, module: Module) -> bool:
     symbols = artifact.symbols(module)
     if symbols is None or symbols.kernels or symbols.variables:
         return True
-    if module.role is Role.RELOCATABLE or artifact.format == "ptx":
+    if module.role is Role.RELOCATABLE or (module.role is Role.BARE and module.codes[0].kind is Kind.PTX):
         return bool(symbols.functions)
     # A link for targets that no object has code for is empty, though its objects are not.
     return any(_defines_something(artifact, unit) for unit in module.units)
@@ -130,11 +130,10 @@ def _left_out(artifact: Artifact, group: _Group, selection: Selection) -> Iterat
 
 
 def _outcomes(artifact: Artifact, groups: list[_Group], platform: Platform) -> Iterator[_Outcome]:
-    bare = artifact.format in ("ptx", "cubin")
     links = sum(len(group.modules) for group in groups if group.shape.role is Role.LINK)
     for group in groups:
         shape = group.shape
-        selection = _listed_selection(artifact, select_shape(shape, platform, bare))
+        selection = _listed_selection(artifact, select_shape(shape, platform))
         if shape.units and selection.verdict is Verdict.NATIVE:
             yield from _left_out(artifact, group, selection)
             continue

@@ -24,13 +24,12 @@ def select(module: Module, machine: Machine, os: str | None = None) -> Selection
 
 
 @lru_cache(maxsize=1 << 16)
-def select_shape(shape: Shape, platform: Platform, bare: bool = False) -> Selection:
-    """`bare` is for a file that is one image, with no fatbin round it."""
+def select_shape(shape: Shape, platform: Platform) -> Selection:
     if shape.loader is Loader.OPTIX:
         return _optix(shape.codes[0], platform)
     if shape.role is Role.RELOCATABLE:
         return _for_link(shape.codes, platform)
-    rules = _Rules(platform, shape.loader, bare)
+    rules = _Rules(platform, shape.loader, shape.role is Role.BARE)
     selection = rules.choose(shape.codes)
     if selection is None and shape.role is Role.LINK:
         selection = rules.relink(shape)

@@ -18,6 +18,7 @@ _Placed = tuple[str, Mapping[str, object]]
 
 _TOML = re.compile(r"\[\[\s*+(?:tool\.kernelfit\.)?machines?\s*+\]\]|\[tool\.|^\s*+(?:version|machine)\s*+=", re.I | re.M)
 _BROKEN_HOST = re.compile(r"NVIDIA-SMI has failed|Failed to initialize NVML|No devices were found|not found|kernelfit: error", re.I)
+PROBE_FAILED = "No GPU on"
 _TOOL_KEYS = ("version", "machine", "gpus", "driver", "fleet", "baseline")
 
 
@@ -59,6 +60,8 @@ def _json(text: str, path: str) -> Iterator[_Placed]:
         document = parse_json(piece, path)
         if not isinstance(document, dict):
             raise UsageError("this JSON is neither Kubernetes nodes nor the output of `kernelfit probe`")
+        if document.get("problem"):
+            raise UsageError(f"{PROBE_FAILED} {document.get('host')}: {document['problem']}; leave that host out")
         if "machines" in document:
             yield from _table_entries({"version": document.get("schema", 1), "machine": document["machines"]}, path)
         else:
@@ -67,6 +70,8 @@ def _json(text: str, path: str) -> Iterator[_Placed]:
 
 def _host_entries(host: str, lines: list[str], path: str) -> Iterator[_Placed]:
     text = "\n".join(lines)
+    if failed := next((line for line in lines if line.startswith(PROBE_FAILED)), None):
+        raise UsageError(f"{failed[:300]}; leave that host out")
     if text.lstrip().startswith(("{", "[{")):
         yield from _json(text, path)
     elif _TOML.search(text):

@@ -125,7 +125,7 @@ def _fatbin(view: View, path: str) -> Artifact:
 
 
 def _lone(view: View, path: str, code: Code, loader: Loader) -> Artifact:
-    module = Module((Image(code, 0, view.size, view.size),), loader)
+    module = Module((Image(code, 0, view.size, view.size),), loader, Role.BARE)
     return Artifact(path, code.kind, (module,), contents=FileContents(view, path, lone=True))
 
 

@@ -22,6 +22,12 @@ class FileContents:
     def payload(self, image: Image, scratch: bytearray | None = None) -> View:
         return self.view if self.lone else fatbin.payload(self.view, image, scratch)
 
+    def relocatable(self, image: Image) -> bool:
+        """Whether the image was compiled for a later device link."""
+        if image.code.kind is Kind.CUBIN:
+            return cubin.is_relocatable(self.payload(image))
+        return image.code.kind is Kind.LTO or b"--compile-only" in fatbin.image_options(self.view, image)
+
     def _scratch(self, size: int) -> bytearray | None:
         """One buffer a thread: fresh pages for each image would cost as much as unpacking it."""
         if len(getattr(self._local, "buffer", b"")) < size <= _SCRATCH_LIMIT:

@@ -73,6 +73,12 @@ def is_optix(text: str) -> bool:
     return bool(_OPTIX.search(strip_comments(text)))
 
 
+def launch_parameters(text: str) -> str:
+    """An OptiX program's first constant variable, which is most often its launch parameters."""
+    found = (found for found in _VARIABLE.finditer(strip_comments(text)) if found[2] == "const")
+    return next((named[1] for variable in found if (named := _DECLARATOR.match(variable[4]))), "")
+
+
 def _declared(attributes: str, declarator: str, space: str) -> Declaration | None:
     typed, named = _TYPE.search(attributes), _DECLARATOR.match(declarator.strip())
     if not typed or not named:

@@ -34,6 +34,8 @@ class Loader(StrEnum):
 
 class Role(StrEnum):
     PLAIN = "plain"
+    BARE = "bare"
+    """A file that is one image, with no fatbin round it."""
     LINK = "device-link"
     RELOCATABLE = "relocatable"
     STRAY = "stray"

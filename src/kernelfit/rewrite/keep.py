@@ -6,7 +6,6 @@ from functools import lru_cache
 from kernelfit.compat import fit
 from kernelfit.compat.platform import Platform, platform_of
 from kernelfit.compat.select import select_shape
-from kernelfit.formats import cubin, fatbin
 from kernelfit.formats.contents import FileContents
 from kernelfit.model.code import Artifact, Code, Image, Kind, Loader, Module, Role, Shape
 from kernelfit.model.machine import Machine
@@ -36,17 +35,12 @@ def _relocatable(artifact: Artifact, module: Module) -> bool:
     contents = artifact.contents
     if artifact.format != "fatbin" or not isinstance(contents, FileContents):
         return module.role is Role.RELOCATABLE
-    for image in module.images:
-        if image.code.kind is Kind.PTX and b"--compile-only" in fatbin.image_options(contents.view, image):
-            return True
-        if image.code.kind is Kind.CUBIN and cubin.is_relocatable(contents.payload(image)):
-            return True
-    return False
+    return any(map(contents.relocatable, module.images))
 
 
 def needed_images(artifact: Artifact, module: Module, machines: Sequence[Machine]) -> list[Image]:
     """A concatenated entry stays or goes as a whole, and code outside the standard sections always stays."""
-    if module.role is Role.STRAY or artifact.format in ("ptx", "cubin", "optix-ir"):
+    if module.role in (Role.STRAY, Role.BARE):
         return list(module.images)
     platforms = tuple(dict.fromkeys(platform_of(machine, artifact.os) for machine in machines))
     wanted = _wanted(module.codes, _relocatable(artifact, module), platforms)

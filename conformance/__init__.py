@@ -1,0 +1,1 @@
+"""Holds kernelfit's rules against real drivers. docs/measured.md says how to add a GPU's record."""

@@ -1,0 +1,98 @@
+"""The few calls into NVIDIA's driver libraries. Only a child process makes them, since a driver can crash or hang."""
+
+import ctypes
+import os
+import re
+import sys
+from collections.abc import Sequence
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from pathlib import Path
+from typing import Any
+
+from kernelfit.formats.fatbin import WRAPPER, WRAPPER_MAGIC
+
+_CC_MAJOR, _CC_MINOR = 75, 76
+_PTX_VERSION, _BINARY_VERSION = 5, 6
+_ERROR_LOG, _ERROR_LOG_SIZE = 5, 6
+_LOG_BYTES = 4096
+
+Json = dict[str, Any]
+
+
+def library(linux: str, windows: str) -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL(windows if sys.platform == "win32" else linux)
+    except OSError:
+        return None
+
+
+def nvml_facts() -> Json:
+    nvml = library("libnvidia-ml.so.1", "nvml.dll")
+    if nvml is None:
+        return {}
+    version = ctypes.create_string_buffer(96)
+    code = nvml.nvmlInit_v2() or nvml.nvmlSystemGetDriverVersion(version, len(version))
+    return {"nvml_error": code, "nvml_driver": version.value.decode()}
+
+
+class Cuda:
+    def __init__(self, handle: ctypes.CDLL) -> None:
+        self.api = handle
+
+    @classmethod
+    def load(cls) -> "Cuda | None":
+        handle = library("libcuda.so.1", "nvcuda.dll")
+        return cls(handle) if handle else None
+
+    def path(self) -> str:
+        """The file that the loader really took, with links followed."""
+        maps = Path("/proc/self/maps")
+        found = re.search(r"(?m) (/.*/libcuda\.so[^/\n]*)$", maps.read_text(errors="replace")) if maps.exists() else None
+        return os.path.realpath(found[1]) if found else str(self.api._name)
+
+    def _integer(self, call: str, *arguments: object) -> int:
+        value = c_int()
+        getattr(self.api, call)(byref(value), *arguments)
+        return value.value
+
+    def _gpu(self, ordinal: int) -> Json:
+        device, name = self._integer("cuDeviceGet", ordinal), ctypes.create_string_buffer(256)
+        self.api.cuDeviceGetName(name, len(name), device)
+        major, minor = (self._integer("cuDeviceGetAttribute", key, device) for key in (_CC_MAJOR, _CC_MINOR))
+        return {"name": name.value.decode(errors="replace"), "cc": major * 10 + minor}
+
+    def facts(self) -> Json:
+        error = self.api.cuInit(0)
+        gpus = [self._gpu(ordinal) for ordinal in range(0 if error else self._integer("cuDeviceGetCount"))]
+        return {"libcuda": self.path(), "api": self._integer("cuDriverGetVersion"), "error": error, "gpus": gpus}
+
+    def use(self, ordinal: int) -> int:
+        """Make a context on that GPU current. Like the calls below, it gives the driver's error code."""
+        context = c_void_p()
+        return int(
+            self.api.cuInit(0)
+            or self.api.cuDevicePrimaryCtxRetain(byref(context), self._integer("cuDeviceGet", ordinal))
+            or self.api.cuCtxSetCurrent(context)
+        )
+
+    def load_module(self, module: c_void_p, parts: Sequence[bytes]) -> tuple[int, str]:
+        """Several parts are a device link and its units, handed over in a wrapper as the runtime does."""
+        image = parts[0]
+        units = (c_char_p * len(parts))(*parts[1:], None)
+        if len(parts) > 1:
+            image = WRAPPER.pack(WRAPPER_MAGIC, 2, ctypes.cast(c_char_p(parts[0]), c_void_p).value, ctypes.addressof(units))
+        log = ctypes.create_string_buffer(_LOG_BYTES)
+        keys, values = (c_int * 2)(_ERROR_LOG, _ERROR_LOG_SIZE), (c_size_t * 2)(ctypes.addressof(log), _LOG_BYTES)
+        return self.api.cuModuleLoadDataEx(byref(module), c_char_p(image), 2, keys, values), log.value.decode(errors="replace")
+
+    def built_for(self, module: c_void_p) -> tuple[int, int] | None:
+        """The virtual and the real architecture of the module's first kernel. Drivers before CUDA 12.4 cannot tell."""
+        if not hasattr(self.api, "cuModuleEnumerateFunctions"):
+            return None
+        count = self._integer("cuModuleGetFunctionCount", module)
+        functions = (c_void_p * count)()
+        if not count or self.api.cuModuleEnumerateFunctions(functions, c_uint(count), module):
+            return None
+        first = c_void_p(functions[0])
+        virtual, real = (self._integer("cuFuncGetAttribute", key, first) for key in (_PTX_VERSION, _BINARY_VERSION))
+        return virtual, real
