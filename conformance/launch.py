@@ -10,7 +10,7 @@ from kernelfit.device.bindings import Cuda
 
 def written(cuda, path, out):
     api, module, kernel, value = cuda.api, c_void_p(), c_void_p(), c_uint()
-    if cuda.load_module(module, [Path(path).read_bytes()])[0]:
+    if cuda.load_module(module, Path(path).read_bytes())[0]:
         return None
     failed = (
         api.cuModuleGetFunction(byref(kernel), module, b"which")

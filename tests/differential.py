@@ -70,7 +70,7 @@ def real(cuda, flags, link):
         Path(folder, "a.cu").write_text(SOURCE)
         done = cuda.nvcc(*flags, "-Xcompiler=-fPIC", "-c", "a.cu", "-o", "a.o", cwd=folder, check=False)
         if link is not None and done.returncode == 0:
-            done = cuda.nvcc(*link, "-shared", "-cudart=none", "a.o", "-o", "a.so", cwd=folder, check=False)
+            done = cuda.nvcc(*link, "-shared", "-cudart=shared", "a.o", "-o", "a.so", cwd=folder, check=False)
         if done.returncode:
             return None, done.stderr
         found = kernelfit.inspect(Path(folder, "a.o" if link is None else "a.so"))

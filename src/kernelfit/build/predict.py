@@ -56,11 +56,9 @@ def _all_targets(toolkit: Toolkit, majors_only: bool) -> list[Target]:
 def _shorthand(arch: Arch, lto: bool) -> Iterator[Gencode]:
     """-arch alone stands for several images."""
     real = arch.form == "sm" and not lto
-    if arch.form == "lto":
-        yield Gencode(Arch("compute", arch.target), (arch,))
-        return
     for target in dict.fromkeys((Target(arch.target.number), arch.target)):
         forms = ["sm"] * (real and target == arch.target) + ["compute"] + ["lto"] * lto
+        forms = ["lto"] if arch.form == "lto" else forms
         yield Gencode(Arch("compute", target), tuple(Arch(form, target) for form in forms))
 
 

@@ -145,6 +145,14 @@ def _outcomes(artifact: Artifact, groups: list[_Group], platform: Platform) -> I
         yield group, selection
 
 
+def prediction(artifact: Artifact, module: Module, machine: Machine) -> Selection | None:
+    """`select`, with what only the file shows: a device link that is hollow. None for the empty stub of a link."""
+    if module.role is Role.LINK and not _defines_something(artifact, module):
+        return None
+    *_, (_, last) = _outcomes(artifact, [_Group(module.shape, [module], False)], platform_of(machine, artifact.os))
+    return last
+
+
 def _deciding(outcomes: list[_Outcome]) -> tuple[list[_Outcome], int]:
     """The outcomes that make the verdict, and the number of modules that are specialised for other GPUs."""
     standard = [outcome for outcome in outcomes if outcome[0].shape.role is not Role.STRAY] or outcomes

@@ -10,7 +10,7 @@ from kernelfit.compat.needs import Need
 from kernelfit.compat.platform import Platform, platform_of
 from kernelfit.model.code import Code, Compression, Kind, Loader, Module, Role, Shape
 from kernelfit.model.machine import Machine
-from kernelfit.model.target import listed
+from kernelfit.model.target import Target, listed
 from kernelfit.model.verdict import Cause, CudaError, Problem, Selection, Verdict
 from kernelfit.model.version import dotted, driver_text
 
@@ -34,7 +34,8 @@ def select_shape(shape: Shape, platform: Platform) -> Selection:
     if selection is None and shape.role is Role.LINK:
         selection = rules.relink(shape)
     if selection is None and shape.role is Role.STRAY:
-        return _for_link(shape.codes, platform)
+        linkable = _for_link(shape.codes, platform)
+        selection = None if linkable.problem else linkable
     return selection or rules.nothing_fits(shape.codes, NO_IMAGE)
 
 
@@ -43,6 +44,7 @@ def _unknown(missing: str, *picked: Code) -> Selection:
 
 
 def _best(codes: Iterable[Code]) -> Code | None:
+    """Of equals, the first."""
     return max(codes, key=fit.rank, default=None)
 
 
@@ -115,6 +117,9 @@ class _Rules:
         """The driver chooses first and compiles after: it does not try a second image."""
         seen = [(code, self._seen(code)) for code in codes if code.kind is not Kind.LTO]
         best = _best(code for code, fitting in seen if fitting)
+        if best and best[:2] == (Kind.PTX, Target(self.platform.cc)):
+            # Among PTX for exactly the GPU's own target, a later one replaces an earlier.
+            best = [code for code, fitting in seen if fitting and code[:2] == best[:2]][-1]
         selection = self._old_lto(codes, best) or (self._load(best, codes) if best else None)
         doubtful = _best(code for code, fitting in seen if fitting is None)
         if doubtful is None or (best and fit.rank(best) >= fit.rank(doubtful)):
@@ -201,7 +206,7 @@ class _Rules:
                 f"No linked cubin runs on {self.platform.gpu}, and the driver cannot link again "
                 "because only some of the objects have code for it."
             )
-            return self._fails(Cause.DEVICE_LINK, reason, INVALID_SOURCE)
+            return self._fails(Cause.DEVICE_LINK, reason, NOT_FOUND if self.platform.force_jit else INVALID_SOURCE)
         return Selection(
             Verdict.JIT,
             tuple(dict.fromkeys(code for selection in found for code in selection.picked)),
@@ -222,7 +227,8 @@ class _Rules:
             return self._fails(Cause.JIT_ENVIRONMENT, reason, error)
         if Kind.LTO in kinds:
             # The driver still tries LTO-IR from before CUDA 12, and fails another way.
-            if any(code.kind is Kind.LTO and (code.toolkit or ()) < (12,) for code in fitting):
+            old = any(code.kind is Kind.LTO and (code.toolkit or ()) < (12,) for code in fitting)
+            if old and platform.force_jit != "CUDA_FORCE_PTX_JIT":
                 error = NO_JIT_LIBRARY if error == NOT_FOUND else INVALID_IMAGE
             if all(code.kind is Kind.LTO for code in codes):
                 return self._fails(Cause.LTO_FLAGS, "The module holds only LTO-IR, which no driver loads.", error)

@@ -75,24 +75,29 @@ class Cuda:
             or self.api.cuCtxSetCurrent(context)
         )
 
-    def load_module(self, module: c_void_p, parts: Sequence[bytes]) -> tuple[int, str]:
-        """Several parts are a device link and its units, handed over in a wrapper as the runtime does."""
-        image = parts[0]
-        units = (c_char_p * len(parts))(*parts[1:], None)
-        if len(parts) > 1:
-            image = WRAPPER.pack(WRAPPER_MAGIC, 2, ctypes.cast(c_char_p(parts[0]), c_void_p).value, ctypes.addressof(units))
+    def load_module(self, module: c_void_p, image: bytes) -> tuple[int, str]:
         log = ctypes.create_string_buffer(_LOG_BYTES)
         keys, values = (c_int * 2)(_ERROR_LOG, _ERROR_LOG_SIZE), (c_size_t * 2)(ctypes.addressof(log), _LOG_BYTES)
         return self.api.cuModuleLoadDataEx(byref(module), c_char_p(image), 2, keys, values), log.value.decode(errors="replace")
 
-    def built_for(self, module: c_void_p) -> tuple[int, int] | None:
-        """The virtual and the real architecture of the module's first kernel. Drivers before CUDA 12.4 cannot tell."""
+    def load_link(self, library: c_void_p, module: c_void_p, linked: bytes, units: Sequence[bytes]) -> int:
+        """A device link and its units, in the wrapper that the runtime hands over. It needs a CUDA 12 driver."""
+        pointers = (c_char_p * (len(units) + 1))(*units, None)
+        start = ctypes.cast(c_char_p(linked), c_void_p).value
+        wrapper = WRAPPER.pack(WRAPPER_MAGIC, 2, start, ctypes.addressof(pointers))
+        return int(
+            self.api.cuLibraryLoadData(byref(library), wrapper, None, None, 0, None, None, 0)
+            or self.api.cuLibraryGetModule(byref(module), library)
+        )
+
+    def kernels(self, module: c_void_p) -> list[int] | None:
+        """Their handles. Drivers before CUDA 12.4 cannot list them."""
         if not hasattr(self.api, "cuModuleEnumerateFunctions"):
             return None
         count = self._integer("cuModuleGetFunctionCount", module)
-        functions = (c_void_p * count)()
-        if not count or self.api.cuModuleEnumerateFunctions(functions, c_uint(count), module):
-            return None
-        first = c_void_p(functions[0])
-        virtual, real = (self._integer("cuFuncGetAttribute", key, first) for key in (_PTX_VERSION, _BINARY_VERSION))
-        return virtual, real
+        handles = (c_void_p * count)()
+        return None if count and self.api.cuModuleEnumerateFunctions(handles, c_uint(count), module) else list(handles)
+
+    def built_for(self, kernel: int) -> list[int]:
+        """A kernel's virtual and real architecture."""
+        return [self._integer("cuFuncGetAttribute", key, c_void_p(kernel)) for key in (_PTX_VERSION, _BINARY_VERSION)]

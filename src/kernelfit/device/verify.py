@@ -1,11 +1,12 @@
-"""Has the real driver load modules, and sets what it did beside what `select` predicted."""
+"""Has the real driver load modules, and sets what it did beside what the rules predicted."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from kernelfit.catalog import error_codes
-from kernelfit.compat.select import select
+from kernelfit.compat.judge import prediction
+from kernelfit.compat.select import NOT_FOUND
 from kernelfit.device.child import Child, Stopped
 from kernelfit.device.probe import START_SECONDS
 from kernelfit.formats import fatbin, ptx
@@ -71,8 +72,8 @@ def _needs_link(contents: FileContents, module: Module, predicted: Selection) ->
 
 
 def _observation(reply: Mapping[str, Any], module: Module) -> Observation:
-    if reply.get("absent"):
-        return Observation("skipped", detail="this driver has no OptiX that kernelfit can call")
+    if "skipped" in reply:
+        return Observation("skipped", detail=reply["skipped"])
     if reply["error"] == _OUT_OF_MEMORY:
         return Observation("skipped", detail="the GPU is out of memory")
     if reply["error"]:
@@ -106,11 +107,12 @@ class Verifier:
                 raise ToolError(f"cannot open {self._machine.name}: {error.message} ({error.name})")
         return self._child
 
-    def _observe(self, contents: FileContents, module: Module) -> Observation:
+    def _observe(self, contents: FileContents, module: Module, has_kernels: bool) -> Observation:
         parts = [_stored(contents, part) for part in (module, *module.units)]
         try:
             if module.loader is not Loader.OPTIX:
-                return _observation(self._started().ask(self._seconds, "load", parts), module)
+                reply = self._started().ask(self._seconds, "load", parts, link=module.role is Role.LINK)
+                return _observation(reply | {"error": NOT_FOUND} if has_kernels and reply.get("empty") else reply, module)
             name = ptx.launch_parameters(ptx_text(contents.view)) if module.codes[0].kind is Kind.PTX else ""
             return _observation(self._started().ask(self._seconds, "compile", parts, parameters=name), module)
         except Stopped as stop:
@@ -119,11 +121,16 @@ class Verifier:
 
     def trials(self, artifact: Artifact) -> Iterator[Trial]:
         for module in artifact.modules:
-            contents, predicted = contents_of(artifact), select(module, self._machine, artifact.os)
+            contents, predicted = contents_of(artifact), prediction(artifact, module, self._machine)
+            if predicted is None:
+                continue
             if _needs_link(contents, module, predicted):
                 observed = Observation("skipped", detail="it loads only after a device link")
             else:
-                observed = self._observe(contents, module)
+                # A device link with nothing for the GPU loads as an empty module, and fails when a kernel is sought.
+                symbols = artifact.symbols(module) if module.role is Role.LINK else None
+                has_kernels = bool(module.units and predicted.problem) or bool(symbols and symbols.kernels)
+                observed = self._observe(contents, module, has_kernels)
             yield Trial(artifact.path, module.offset, module.codes, self._machine, predicted, observed)
 
     def close(self) -> None:

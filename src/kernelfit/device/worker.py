@@ -24,12 +24,18 @@ def _took_cache() -> bool:
     return bool(folders)
 
 
-def _load(cuda: Cuda, parts: list[bytes]) -> Json:
-    module, start = c_void_p(), time.perf_counter()
-    code, log = cuda.load_module(module, parts)
+def _load(cuda: Cuda, parts: list[bytes], link: bool) -> Json:
+    if link and not hasattr(cuda.api, "cuLibraryLoadData"):
+        return {"skipped": "a driver before CUDA 12 takes a device link only from the runtime"}
+    library, module, start = c_void_p(), c_void_p(), time.perf_counter()
+    code, log = (cuda.load_link(library, module, parts[0], parts[1:]), "") if link else cuda.load_module(module, parts[0])
     reply = {"error": code, "log": log, "seconds": time.perf_counter() - start, "compiled": _took_cache()}
     if not code:
-        reply["built_for"] = cuda.built_for(module)
+        kernels = cuda.kernels(module)
+        reply |= {"empty": kernels == [], "built_for": cuda.built_for(kernels[0]) if kernels else None}
+    if library:
+        cuda.api.cuLibraryUnload(library)
+    elif module:
         cuda.api.cuModuleUnload(module)
     return reply
 
@@ -37,7 +43,7 @@ def _load(cuda: Cuda, parts: list[bytes]) -> Json:
 def _compile(program: bytes, parameters: str) -> Json:
     compiler, start = _optix(), time.perf_counter()
     if compiler is None:
-        return {"absent": True}
+        return {"skipped": "this driver has no OptiX that kernelfit can call"}
     code, log = compiler.compile(program, parameters)
     return {"error": code, "log": log, "seconds": time.perf_counter() - start, "compiled": True}
 
@@ -55,7 +61,7 @@ def _answer(cuda: Cuda | None, request: Json, parts: list[bytes]) -> Json:
             _took_cache()
             return {"error": error}
         case "load" if cuda:
-            return _load(cuda, parts)
+            return _load(cuda, parts, request["link"])
         case "compile":
             return _compile(parts[0], request["parameters"])
     return {}
