@@ -19,7 +19,11 @@ def observe(machine, group, env, folder):
     paths = [str(Path(folder, f"{number}.fatbin")) for number in range(len(group))]
     for path, names in zip(paths, group, strict=True):
         Path(path).write_bytes(images.fatbin(names))
-    trials = {trial.path: trial for trial in kernelfit.verify(paths, env=env).trials if trial.machine.cc == machine.cc}
+    trials = {
+        trial.path: trial
+        for trial in kernelfit.verify(paths, env=env).trials
+        if trial.machine.cc == machine.cc
+    }
     loading = [path for path in paths if trials[path].observed.outcome in ("native", "jit")]
     command = [sys.executable, "-m", "conformance.launch"]
     output = subprocess.check_output(command, input=json.dumps(loading).encode(), env={**os.environ, **env})
@@ -43,11 +47,17 @@ def main(folder=records.FOLDER):
         with tempfile.TemporaryDirectory() as scratch:
             results += observe(machine, list(group), json.loads(env), scratch)
     head = {key: value for key, value in entry_of(machine).items() if key not in ("hosts", "env")}
-    path = Path(folder, re.sub(r"[^a-z0-9.]+", "-", f"{machine.name} {machine.driver.text}".lower()) + ".jsonl")
+    path = Path(
+        folder, re.sub(r"[^a-z0-9.]+", "-", f"{machine.name} {machine.driver.text}".lower()) + ".jsonl"
+    )
     path.write_text("".join(json.dumps(line) + "\n" for line in [head, *(case for case, _ in results)]))
     wrong = list(records.disagreements(path))
     agreeing = sum(bool(agrees) for _, agrees in results)
-    print(*wrong, f"{path}: {len(results)} cases; verify agrees on {agreeing}, the replay on {len(results) - len(wrong)}", sep="\n")
+    print(
+        *wrong,
+        f"{path}: {len(results)} cases; verify agrees on {agreeing}, the replay on {len(results) - len(wrong)}",
+        sep="\n",
+    )
     return bool(wrong)
 
 

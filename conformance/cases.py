@@ -6,7 +6,10 @@ from itertools import permutations
 from conformance.images import pool
 
 SWITCHES = [
-    *({name: "1"} for name in ("CUDA_FORCE_PTX_JIT", "CUDA_FORCE_JIT", "CUDA_DISABLE_PTX_JIT", "CUDA_DISABLE_JIT")),
+    *(
+        {name: "1"}
+        for name in ("CUDA_FORCE_PTX_JIT", "CUDA_FORCE_JIT", "CUDA_DISABLE_PTX_JIT", "CUDA_DISABLE_JIT")
+    ),
     {"CUDA_FORCE_JIT": "1", "CUDA_FORCE_PTX_JIT": "0"},
     {"CUDA_DISABLE_JIT": "1", "CUDA_DISABLE_PTX_JIT": "0"},
     {"CUDA_FORCE_PTX_JIT": "1", "CUDA_DISABLE_PTX_JIT": "1"},

@@ -15,7 +15,24 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 POOL = HERE / "images.tar.xz"
-TARGETS = ["35", "52", "61", "70", "75", "80", "86", "87", "89", "90", "90a", "100", "100a", "100f", "120", "120f"]
+TARGETS = [
+    "35",
+    "52",
+    "61",
+    "70",
+    "75",
+    "80",
+    "86",
+    "87",
+    "89",
+    "90",
+    "90a",
+    "100",
+    "100a",
+    "100f",
+    "120",
+    "120f",
+]
 
 
 def number(name):
@@ -67,7 +84,11 @@ def _build(cuda, name, flags):
 def main(*folders):
     from tests.cuda import Cuda
 
-    jobs = [(cuda, *recipe) for cuda in (Cuda(Path(folder).absolute()) for folder in folders) for recipe in _recipes(cuda)]
+    jobs = [
+        (cuda, *recipe)
+        for cuda in (Cuda(Path(folder).absolute()) for folder in folders)
+        for recipe in _recipes(cuda)
+    ]
     with ThreadPoolExecutor(2) as workers:
         built = sorted(workers.map(lambda job: _build(*job), jobs))
     with tarfile.open(POOL, "w:xz") as archive:

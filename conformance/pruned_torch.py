@@ -31,12 +31,19 @@ def compute():
         "fft": torch.view_as_real(torch.fft.fft2(x)),
         "sparse product": (x > 1).float().to_sparse_csr() @ x.round(),
     }
-    digests = {name: hashlib.sha256(value.cpu().numpy().tobytes()).hexdigest() for name, value in results.items()}
-    json.dump([digests, sorted({line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()})], sys.stdout)
+    digests = {
+        name: hashlib.sha256(value.cpu().numpy().tobytes()).hexdigest() for name, value in results.items()
+    }
+    json.dump(
+        [digests, sorted({line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()})],
+        sys.stdout,
+    )
 
 
 def run(**env):
-    return json.loads(subprocess.check_output([sys.executable, __file__, "compute"], env={**os.environ, **env}))
+    return json.loads(
+        subprocess.check_output([sys.executable, __file__, "compute"], env={**os.environ, **env})
+    )
 
 
 def main(folder):
@@ -51,7 +58,9 @@ def main(folder):
         print(f"{path.name}: {result.before >> 20} MiB to {result.after >> 20} MiB")
     wanted, _ = run()
     for loading in ("LAZY", "EAGER"):
-        search = os.pathsep.join([*{str(path.parent) for path in pruned}, os.environ.get("LD_LIBRARY_PATH", "")])
+        search = os.pathsep.join(
+            [*{str(path.parent) for path in pruned}, os.environ.get("LD_LIBRARY_PATH", "")]
+        )
         path = os.pathsep.join([str(folder), os.environ.get("PYTHONPATH", "")])
         found, mapped = run(PYTHONPATH=path, LD_LIBRARY_PATH=search, CUDA_MODULE_LOADING=loading)
         unused = set(map(str, pruned)) - set(mapped)

@@ -1,8 +1,12 @@
 """One harness a parser. Each takes any bytes, and may raise nothing but KernelfitError."""
 
+import io
 import json
+import re
+import subprocess
 import tarfile
 import tempfile
+import tomllib
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +14,9 @@ import kernelfit
 from kernelfit.fleet import files, gpu_names, settings
 from kernelfit.formats import artifact, cubin, listing, ptx, text
 from kernelfit.formats.view import View
+from kernelfit.report import documents
+from kernelfit.report import explain as explain_report
+from kernelfit.rewrite import interface
 from tests import synth
 
 MACHINES = kernelfit.machines(["V100", "H100", "orin"], driver="535")
@@ -64,6 +71,53 @@ def fleet(data):
     files.parse_fleet(text.decode(data), "input")
 
 
+def log(data):
+    found = kernelfit.explain(io.BytesIO(data))
+    explain_report.explain_text(found)
+    explain_report.explain_json(found)
+
+
+def flags(data):
+    """Flags as typed, and the files that `lint` reads: logs, scripts, compile_commands.json, CMakeLists.txt."""
+    line = text.decode(data[:300])
+    for given in ({"flags": line}, {"torch_arch_list": line}, {"cmake_architectures": line}):
+        with suppress(kernelfit.KernelfitError):
+            # A response file could be any file on this machine.
+            if not re.search("@|-opt", line):
+                kernelfit.lint(None, MACHINES[:1], toolkit="12.9", env={}, **given)
+    if not re.search(b"@|-opt", data):
+        kernelfit.lint(on_disk(data), MACHINES[:1], toolkit="12.9", env={})
+
+
+def build_tree(data):
+    """A cache, a build.ninja and a CMake file, split at form feeds."""
+    if not re.search(b"@|-opt|include|subninja", data):
+        for name, part in zip(
+            ("CMakeCache.txt", "build.ninja", "x.cmake"), [*data.split(b"\f"), b"", b""], strict=False
+        ):
+            on_disk(part, name)
+        kernelfit.lint(SCRATCH.name, MACHINES[:1], toolkit="12.9", env={"CUDAARCHS": "75"})
+
+
+def saved(data):
+    """Baselines, saved reports and signatures."""
+    path = on_disk(data)
+    with suppress(kernelfit.KernelfitError):
+        interface.parse_signature(text.decode(data[:200]))
+    with suppress(kernelfit.KernelfitError):
+        kernelfit.Baseline.read(path).toml()
+    if data.startswith(b"{"):
+        documents.diff(kernelfit.diff(path, path))
+
+
+def rewrite(data):
+    """The readers of relocations, archive indexes and kernel parameters, which only `prune` and `pack` use."""
+    path = on_disk(data)
+    with suppress(kernelfit.KernelfitError):
+        kernelfit.prune(path, Path(SCRATCH.name, "pruned"), MACHINES[1:2])
+    kernelfit.pack(path, Path(SCRATCH.name, "packed.c"), header=Path(SCRATCH.name, "packed.h"))
+
+
 def recorded(*patterns):
     return [path.read_bytes() for pattern in patterns for path in sorted(synth.ROOT.glob(pattern))]
 
@@ -104,6 +158,60 @@ def windows_seeds():
     return [synth.coff(sections), synth.coff(sections, image=True)]
 
 
+def log_seeds():
+    pastes = tomllib.loads((synth.DATA / "pastes.toml").read_text())["paste"]
+    reports = map(json.loads, (synth.DATA / "reports.jsonl").read_text().splitlines())
+    return [
+        *recorded("tests/data/logs/*", "examples/cases/*.txt"),
+        *(item["log"].encode() for item in [*pastes, *reports]),
+    ]
+
+
+def flag_seeds():
+    lists = 'set(CMAKE_CUDA_FLAGS "-dlto -arch=sm_70")\nadd_library(a a.cu)\nset_target_properties(a PROPERTIES CUDA_ARCHITECTURES 75-real)'
+    commands = [{"directory": "b", "command": "nvcc -dc -gencode arch=compute_75,code=[lto_75,sm_75] a.cu"}]
+    texts = [
+        lists,
+        json.dumps(commands),
+        "7.5;8.6+PTX",
+        "-rdc=true -arch compute_80 -code=sm_80,lto_80 --compress-mode=size",
+    ]
+    return [
+        *recorded("tests/data/logs/lto-*", "tests/data/logs/device-link.*"),
+        *(source.encode() for source in texts),
+    ]
+
+
+def tree_seeds():
+    ninja = "rule cu\n  command = nvcc $FLAGS -c $in -o $out\nbuild a.o: cu a.cu\n  FLAGS = -arch=sm_89\nbuild b: RERUN_CMAKE | x.cmake\n"
+    return [f"CMAKE_CUDA_ARCHITECTURES:STRING=89\n\f{ninja}\fset(GPU_ARCH 89)\n".encode()]
+
+
+def saved_seeds():
+    report = kernelfit.check(synth.EXAMPLES / "saxpy.fatbin", MACHINES[:1])
+    listed = kernelfit.inspect(synth.EXAMPLES / "saxpy.fatbin", kernels=True, machines=MACHINES[:1])
+    texts = [
+        documents.check(report),
+        documents.inspection(listed),
+        report.baseline().toml(),
+        "f(const float *x, int n)",
+    ]
+    return [source.encode() for source in texts]
+
+
+def rewrite_seeds():
+    source, made = on_disk(synth.fatbin("sm_70 sm_90 ptx_70"), "seed.fatbin"), Path(SCRATCH.name)
+    for name in ("seed.o", "seed.a"):
+        kernelfit.pack(source, made / name)
+    subprocess.run(
+        ["gcc", "-shared", "-s", "-Wl,-z,noseparate-code", "seed.o", "-o", "seed.so"], cwd=made, check=True
+    )
+    return [
+        *(path.read_bytes() for path in made.glob("seed.*")),
+        *recorded("examples/pack/*.ptx", "tests/data/hopper/*.cubin"),
+    ]
+
+
 HARNESSES = {
     "fatbin": (binary, lambda: recorded("tests/data/hopper/c1[1-6]?.fatbin")),
     "elf": (binary, lambda: [library()]),
@@ -115,6 +223,11 @@ HARNESSES = {
     "listing": (listing_text, lambda: [*recorded("examples/cases/*.txt"), b"ELF file 1: a.1.sm_80.cubin\n"]),
     "archive": (archive, archive_seeds),
     "fleet": (fleet, fleet_seeds),
+    "log": (log, log_seeds),
+    "flags": (flags, flag_seeds),
+    "build-tree": (build_tree, tree_seeds),
+    "saved": (saved, saved_seeds),
+    "rewrite": (rewrite, rewrite_seeds),
 }
 
 

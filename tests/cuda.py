@@ -31,7 +31,9 @@ class Cuda:
         # As scripts/toolkits.sh lays it out, 11.8 has only the shared runtime, and needs an older compiler.
         old = name == "nvcc" and self.version.startswith("11.")
         extra = ["-ccbin", "g++-11", "-cudart", "shared", "-cudadevrt", "none"] * old
-        done = subprocess.run([self.tool(name), *extra, *map(str, arguments)], cwd=cwd, capture_output=True, text=True)
+        done = subprocess.run(
+            [self.tool(name), *extra, *map(str, arguments)], cwd=cwd, capture_output=True, text=True
+        )
         assert not check or done.returncode == 0, done.stdout + done.stderr
         return done
 
@@ -55,7 +57,11 @@ def find(scratch):
     # The wheels lack the links that nvcc and nvlink look for, so they get a folder of their own.
     root = Path(shutil.copytree(wheels, scratch / "cuda", copy_function=_link_or_copy))
     (root / "nvvm" / "lib64").mkdir(exist_ok=True)
-    links = {"lib64": "lib", "lib/libcudart.so": "libcudart.so.13", "nvvm/lib64/libnvvm.so": "../../lib/libnvvm.so.4"}
+    links = {
+        "lib64": "lib",
+        "lib/libcudart.so": "libcudart.so.13",
+        "nvvm/lib64/libnvvm.so": "../../lib/libnvvm.so.4",
+    }
     for name, target in links.items():
         if not (root / name).exists():
             (root / name).symlink_to(target)

@@ -29,7 +29,11 @@ def _gencode(draw, pool, forms):
 
 
 def _targets(draw, pool, lto):
-    forms = [["sm"], ["sm"], ["sm", "compute"], ["compute"]] + [["lto"], ["lto", "sm"], ["lto", "compute"]] * lto
+    forms = [["sm"], ["sm"], ["sm", "compute"], ["compute"]] + [
+        ["lto"],
+        ["lto", "sm"],
+        ["lto", "compute"],
+    ] * lto
     style = draw.random()
     if style < 0.05:
         return []
@@ -52,7 +56,13 @@ def flag_set(seed, version):
     relocatable = draw.random() < 0.65
     targets = _targets(draw, pool, relocatable or draw.random() < 0.15)
     flags = targets + [draw.choice(["-rdc=true", "--relocatable-device-code=true"])] * relocatable
-    for extra, chance in (("-dlto", 0.2), ("-O2", 0.3), ("-lineinfo", 0.1), ("--compress-mode=size", 0.07), ("--concat", 0.04)):
+    for extra, chance in (
+        ("-dlto", 0.2),
+        ("-O2", 0.3),
+        ("-lineinfo", 0.1),
+        ("--compress-mode=size", 0.07),
+        ("--concat", 0.04),
+    ):
         flags += [extra] * (draw.random() < chance)
     if draw.random() < 0.3:
         return flags, None
@@ -69,8 +79,19 @@ def real(cuda, flags, link):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "a.cu").write_text(SOURCE)
         done = cuda.nvcc(*flags, "-Xcompiler=-fPIC", "-c", "a.cu", "-o", "a.o", cwd=folder, check=False)
+        # A link for PTX alone would take in all of the device runtime, whose images are not what the flags made.
         if link is not None and done.returncode == 0:
-            done = cuda.nvcc(*link, "-shared", "-cudart=shared", "a.o", "-o", "a.so", cwd=folder, check=False)
+            done = cuda.nvcc(
+                *link,
+                "-shared",
+                "-cudart=shared",
+                "-cudadevrt=none",
+                "a.o",
+                "-o",
+                "a.so",
+                cwd=folder,
+                check=False,
+            )
         if done.returncode:
             return None, done.stderr
         found = kernelfit.inspect(Path(folder, "a.o" if link is None else "a.so"))
@@ -79,13 +100,21 @@ def real(cuda, flags, link):
 
 def disagreement(cuda, seed):
     flags, link = flag_set(seed, cuda.version)
-    report = kernelfit.lint(compile=shlex.join(flags), link=None if link is None else shlex.join(link), toolkit=cuda.version, env={})
+    report = kernelfit.lint(
+        compile=shlex.join(flags),
+        link=None if link is None else shlex.join(link),
+        toolkit=cuda.version,
+        env={},
+    )
     refused = [finding.rule for finding in report.findings if finding.severity == "error"]
     predicted = None if refused else _pairs(report.predicted)
     observed, output = real(cuda, flags, link)
     if predicted == observed:
         return None, observed is None
-    return f"CUDA {cuda.version} seed {seed}: {flags} | {link}\n  lint {refused or predicted}\n  nvcc {observed} {output[-300:]}", None
+    return (
+        f"CUDA {cuda.version} seed {seed}: {flags} | {link}\n  lint {refused or predicted}\n  nvcc {observed} {output[-300:]}",
+        None,
+    )
 
 
 def main(count, *folders):
@@ -95,7 +124,12 @@ def main(count, *folders):
             results = list(pool.map(disagreement, [cuda] * int(count), range(int(count))))
         wrong = [text for text, _ in results if text]
         refused = sum(bool(refusal) for _, refusal in results)
-        print(*wrong, f"CUDA {cuda.version}: {len(results) - len(wrong)} of {count} agree ({refused} refused)", sep="\n", flush=True)
+        print(
+            *wrong,
+            f"CUDA {cuda.version}: {len(results) - len(wrong)} of {count} agree ({refused} refused)",
+            sep="\n",
+            flush=True,
+        )
         failed += len(wrong)
     return bool(failed)
 

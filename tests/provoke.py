@@ -73,7 +73,7 @@ CASES = {
     "compression-newer-than-driver.concat": ("13.5", ["nvcc --concat -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90 one.cu -o joined", VERSION], [SMI, "./joined"]),
     "optix-target-above-gpu.ptx": ("12.9", ["nvcc -ptx -arch=compute_100 raygen.cu"], ["python3 optix.py raygen.ptx"]),
     "driver-install-broken.stub": ("13.0", ["nvcc one.cu -o stubbed"], ["mkdir -p stubs; ln -sf $CUDA_HOME/lib64/stubs/libcuda.so stubs/libcuda.so.1", "LD_LIBRARY_PATH=stubs ./stubbed"]),
-    "compiler-dropped-target.nvrtc": ("", [], ["python3 -c \"import cupy; cupy.cuda.compiler.compile_using_nvrtc('', arch='70')\"", "pip list 2>&1 | grep -i -e nvrtc -e cupy"]),
+    "compiler-dropped-target.nvrtc": ("", [], ["python3 -c \"import cupy; cupy.cuda.compiler._NVRTCProgram('').compile(['-arch=sm_70'])\"", "python3 -c \"import cupy; cupy.show_config()\" | grep -i nvrtc"]),
     "ptx-newer-than-driver.cupy": ("", [], ["python3 -c \"import cupy; cupy.RawModule(path='new.ptx').compile()\""]),
     "not-a-compatibility-problem.memory": ("", [], [SMI, TORCH("torch.empty(1 << 40, device='cuda')")]),
     "not-a-compatibility-problem.assert": ("", [], [TORCH("x[torch.tensor([9], device='cuda')]"), "python3 -m torch.utils.collect_env 2>&1 | grep -i -e cuda -e gpu -e nvidia -e torch"]),
@@ -83,7 +83,15 @@ CASES = {
 def session(commands, work, env):
     text = ""
     for command in commands:
-        done = subprocess.run(command, shell=True, cwd=work, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        done = subprocess.run(
+            command,
+            shell=True,
+            cwd=work,
+            env=env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
         text += f"$ {command}\n{done.stdout}"
     return re.sub(r"GPU-[\da-f-]{36}", "GPU-0", text.replace(str(work), "."))
 
@@ -103,7 +111,9 @@ def run(work, logs):
     env = {"CUDA_HOME": "/usr/local/cuda", **os.environ}
     for name, (_, _, commands) in CASES.items():
         if commands:
-            (logs / f"{name}.log").write_text((work / f"{name}.log").read_text() + session(commands, work, env))
+            (logs / f"{name}.log").write_text(
+                (work / f"{name}.log").read_text() + session(commands, work, env)
+            )
 
 
 if __name__ == "__main__":

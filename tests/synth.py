@@ -24,12 +24,16 @@ def elf(sections, machine=62, kind=3, ident=b"\0\0", version=1, flags=0):
     body, table, name_at = b"", bytes(64), 1
     for name, section_type, section_flags, link, data in [*sections, (".shstrtab", 3, 0, 0, names)]:
         at = 120 + len(body)
-        table += struct.pack("<IIQQQQIIQQ", name_at, section_type, section_flags, at, at, len(data), link, 0, 8, 0)
+        table += struct.pack(
+            "<IIQQQQIIQQ", name_at, section_type, section_flags, at, at, len(data), link, 0, 8, 0
+        )
         body += data + bytes(-len(data) % 8)
         name_at += len(name) + 1
     end, count = 120 + len(body), len(sections) + 2
     start = b"\x7fELF\x02\x01\x01" + ident
-    header = struct.pack("<16sHHIQQQIHHHHHH", start, kind, machine, version, 0, 64, end, flags, 64, 56, 1, 64, count, count - 1)
+    header = struct.pack(
+        "<16sHHIQQQIHHHHHH", start, kind, machine, version, 0, 64, end, flags, 64, 56, 1, 64, count, count - 1
+    )
     return header + struct.pack("<IIQQQQQQ", 1, 4, 0, 0, 0, end, end, 8) + body + table
 
 
@@ -54,10 +58,20 @@ def entry(spec, kernels=("k",), toolkit=118):
         kind, version = 1, version or "7.0"
         payload = ptx(f"sm_{digits}", version, *kernels[:1]).encode()
     else:
-        kind, version, payload, flags = {"lto": 8, "tile": 0x80}[form], version or "1.61", b"opaque", flags | 0x10000
+        kind, version, payload, flags = (
+            {"lto": 8, "tile": 0x80}[form],
+            version or "1.61",
+            b"opaque",
+            flags | 0x10000,
+        )
     payload += bytes(-len(payload) % 8)
     major, minor = map(int, version.split("."))
-    return struct.pack("<HHIQIIHHIIIQQQ", kind, 0x101, 64, len(payload), 0, 0, minor, major, number, 0, 0, flags, 0, 0) + payload
+    return (
+        struct.pack(
+            "<HHIQIIHHIIIQQQ", kind, 0x101, 64, len(payload), 0, 0, minor, major, number, 0, 0, flags, 0, 0
+        )
+        + payload
+    )
 
 
 def fatbin(specs, kernels=("k",), toolkit=118):
@@ -135,7 +149,10 @@ def oci_files(layers, env=()):
 
 
 def ar(files):
-    members = (f"{name + '/':<48}{len(data):<10}`\n".encode() + data + b"\n" * (len(data) % 2) for name, data in files.items())
+    members = (
+        f"{name + '/':<48}{len(data):<10}`\n".encode() + data + b"\n" * (len(data) % 2)
+        for name, data in files.items()
+    )
     return b"!<arch>\n" + b"".join(members)
 
 
@@ -149,9 +166,13 @@ def coff(sections, image=False):
         if len(name) > 8 and not image:
             name, strings = f"/{len(strings)}", strings + name.encode() + b"\0"
         place = at + len(body)
-        table += struct.pack("<8sIIIIIIHHI", name.encode(), len(data), place, len(data), place, 0, 0, 0, 0, 0x40000040)
+        table += struct.pack(
+            "<8sIIIIIIHHI", name.encode(), len(data), place, len(data), place, 0, 0, 0, 0, 0x40000040
+        )
         body += data
-    header = struct.pack("<HHIIIHH", 0x8664, len(sections), 0, 0 if image else at + len(body), 0, len(optional), 0)
+    header = struct.pack(
+        "<HHIIIHH", 0x8664, len(sections), 0, 0 if image else at + len(body), 0, len(optional), 0
+    )
     return start + header + optional + table + body + strings
 
 

@@ -38,7 +38,12 @@ class Gap:
         path = path.replace("\\", "/")
         named = any(fnmatchcase(path, start + self.path) for start in ("", "*/", "*!"))
         caused = not self.cause or set(causes) == {self.cause}
-        return (named or not self.path) and self.covers_gpu(cc) and caused and modules <= (self.modules or modules)
+        return (
+            (named or not self.path)
+            and self.covers_gpu(cc)
+            and caused
+            and modules <= (self.modules or modules)
+        )
 
 
 def _gap(entry: object) -> Gap:
@@ -86,7 +91,9 @@ class Baseline:
     def toml(self) -> str:
         lines = [f"version = {FORMAT_VERSION}"]
         for gap in dict.fromkeys(self.gaps):
-            values = ((key, v if isinstance(v, int) else toml_value(v)) for key, v in asdict(gap).items() if v)
+            values = (
+                (key, v if isinstance(v, int) else toml_value(v)) for key, v in asdict(gap).items() if v
+            )
             lines += ["", "[[accept]]", *(f"{key} = {value}" for key, value in values)]
         return "\n".join(lines) + "\n"
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from kernelfit.api import status
 from kernelfit.api.machines import Machines, as_machines
 from kernelfit.build import inputs, toolchain
+from kernelfit.build.arguments import ResponseFiles
 from kernelfit.build.cmake_tree import Tree, database_steps, read_tree
 from kernelfit.build.findings import Finding, Severity
 from kernelfit.build.lint import UNSERVED_RULES, lint_program
@@ -127,19 +128,27 @@ def lint(
     fleet, env = as_machines(machines), os.environ if env is None else env
     name = None if path is None else os.fspath(path)
     project, tree = _read(name, CommandReader(env))
-    typed = CommandReader(env, lenient=False)
-    project.programs += inputs.typed_flags([compile] if isinstance(compile, str) else list(compile), link, flags, typed)
+    typed = CommandReader(env, ResponseFiles("required"))
+    project.programs += inputs.typed_flags(
+        [compile] if isinstance(compile, str) else list(compile), link, flags, typed
+    )
     if name is None and not project.programs and cmake_architectures is None and torch_arch_list is None:
         torch_arch_list = env.get("TORCH_CUDA_ARCH_LIST")
         if torch_arch_list is None:
-            raise UsageError("nothing to lint: give a PATH, --compile, --link, --flags or a list of architectures")
+            raise UsageError(
+                "nothing to lint: give a PATH, --compile, --link, --flags or a list of architectures"
+            )
     for value, style in ((torch_arch_list, "torch"), (cmake_architectures, "cmake")):
-        project.programs += [] if value is None else [inputs.listed_targets(value, style, f"the {style} list", typed)]
+        project.programs += (
+            [] if value is None else [inputs.listed_targets(value, style, f"the {style} list", typed)]
+        )
 
     used, source = _toolkit(toolkit, project)
     found: dict[tuple[str, str], Finding] = {}
     predicted: list[Code] = []
-    missing = project.missing + [f"an nvcc command or a list of CUDA targets in {name}"] * (not project.programs and not project.missing)
+    missing = project.missing + [f"an nvcc command or a list of CUDA targets in {name}"] * (
+        not project.programs and not project.missing
+    )
     for program in project.programs:
         inputs.mark_optix(program, optix or any(machine.optix_sdk for machine in fleet))
         result = lint_program(program, used, [] if project.missing else fleet)
@@ -153,7 +162,9 @@ def lint(
     findings.sort(key=lambda finding: order.index(finding.severity))
     failed = any(order.index(finding.severity) <= order.index(Severity(fail_on)) for finding in findings)
     outcome = status.FINDING if failed else status.CANNOT_TELL if missing else status.FINE
-    return LintReport(used, source, tuple(findings), tuple(dict.fromkeys(predicted)), tuple(dict.fromkeys(missing)), outcome)
+    return LintReport(
+        used, source, tuple(findings), tuple(dict.fromkeys(predicted)), tuple(dict.fromkeys(missing)), outcome
+    )
 
 
 def cmake_dir() -> Path:

@@ -8,14 +8,13 @@ from kernelfit.api import status
 from kernelfit.api.baseline import Baseline, Gap, as_baseline
 from kernelfit.api.machines import Machines, as_machines, every_generation
 from kernelfit.api.sizes import Tally, tallies
-from kernelfit.build.plan import PlanOptions
-from kernelfit.build.remedies import oldest_driver, remedies
+from kernelfit.build.remedies import oldest_driver, options_for, remedies
 from kernelfit.catalog import drivers
 from kernelfit.compat import container, libraries
 from kernelfit.compat.judge import condensed, judge, unique
 from kernelfit.compat.libraries import Clash
 from kernelfit.compat.rollup import roll_up, stand_ins
-from kernelfit.model.code import Artifact, Kind, Linkage, Loader
+from kernelfit.model.code import Artifact, Linkage
 from kernelfit.model.errors import Unreadable
 from kernelfit.model.machine import Machine
 from kernelfit.model.verdict import Cause, Judgement, Verdict
@@ -74,7 +73,11 @@ class Outcome:
     def gaps(self) -> list[FileResult]:
         """The files that lower the verdict."""
         counted = (file for file in self.files if not file.stand_in and not file.accepted)
-        return [file for file in counted if file.judgement.verdict.broken or file.judgement.verdict is Verdict.UNKNOWN]
+        return [
+            file
+            for file in counted
+            if file.judgement.verdict.broken or file.judgement.verdict is Verdict.UNKNOWN
+        ]
 
 
 @dataclass(frozen=True)
@@ -125,21 +128,15 @@ def _seen_from(path: str, machine: Machine, images: Sequence[ContainerImage]) ->
 
 
 def _visit(
-    machines: Sequence[Machine], images: Sequence[ContainerImage], strict: bool, savings: bool, artifact: Artifact
+    machines: Sequence[Machine],
+    images: Sequence[ContainerImage],
+    strict: bool,
+    savings: bool,
+    artifact: Artifact,
 ) -> CheckedFile:
     judged = tuple(judge(artifact, _seen_from(artifact.path, m, images), strict=strict) for m in machines)
     spare = spare_bytes(artifact, machines) if savings else 0
     return CheckedFile(artifact.path, condensed(artifact, strict), judged, tallies(artifact), spare)
-
-
-def roll_up_artifacts(artifacts: Iterable[Artifact], machine: Machine) -> Judgement:
-    judged = {artifact.path: judge(artifact, machine) for artifact in artifacts}
-    replaced = stand_ins(judged)
-    return roll_up([judgement for path, judgement in judged.items() if path not in replaced])
-
-
-def _is_lto(artifact: Artifact) -> bool:
-    return any(code.kind is Kind.LTO for shape in artifact.groups for unit in shape.units for code in unit)
 
 
 @dataclass
@@ -153,7 +150,9 @@ class _Checker:
     """By package, then path. Files with no device code are here too."""
     mismatches: list[Clash] = field(default_factory=list)
 
-    def _results(self, files: Sequence[CheckedFile], judged: Sequence[Judgement], machine: Machine) -> list[FileResult]:
+    def _results(
+        self, files: Sequence[CheckedFile], judged: Sequence[Judgement], machine: Machine
+    ) -> list[FileResult]:
         replaced = {} if self.strict else stand_ins({f.path: j for f, j in zip(files, judged, strict=True)})
         results = []
         for file, found in zip(files, judged, strict=True):
@@ -186,11 +185,9 @@ class _Checker:
             paths, wanting = {result.path for result in results}, {result.path for result in outcome.gaps}
             files = [file for file in self.files if file.path in paths]
             culprits = [file.artifact for file in files if slow or file.path in wanting]
-            optix = bool(culprits) and all(s.loader is Loader.OPTIX for a in culprits for s in a.groups)
-            options = PlanOptions(lto=any(map(_is_lto, culprits)), optix=optix)
             toolkit = max(filter(None, (artifact.toolkit for artifact in culprits)), default=None)
             rejudge = cache(partial(self._rejudge, files))
-            fixes = [*remedies(machine, outcome.judgement, rejudge, toolkit, options), *fixes]
+            fixes = [*remedies(machine, outcome.judgement, rejudge, toolkit, options_for(culprits)), *fixes]
         return replace(outcome, fixes=unique(fixes))
 
     def _status(self, outcome: Outcome) -> int:
@@ -205,8 +202,15 @@ class _Checker:
     def result(self, index: int, machine: Machine) -> MachineResult:
         results = self._results(self.files, [file.judgements[index] for file in self.files], machine)
         unused = {result.path for result in results if result.stand_in}
-        clashes = [*self.mismatches, *(c for own in self.linkages.values() for c in libraries.unfit_compilers(own, machine))]
-        findings = [c for c in clashes if c.path not in unused and not self.baseline.accepts(c.path, machine.cc, [c.cause])]
+        clashes = [
+            *self.mismatches,
+            *(c for own in self.linkages.values() for c in libraries.unfit_compilers(own, machine)),
+        ]
+        findings = [
+            c
+            for c in clashes
+            if c.path not in unused and not self.baseline.accepts(c.path, machine.cc, [c.cause])
+        ]
         whole = self._outcome(results, findings, machine)
         by_package: dict[str, list[FileResult]] = {}
         for result in results:
@@ -216,13 +220,22 @@ class _Checker:
             clashing = [clash for clash in findings if clash.path in own]
             if name in by_package or clashing:
                 alone = len(by_package.get(name, ())) == len(results) and clashing == findings
-                packages[name] = whole if alone else self._outcome(by_package.get(name, ()), clashing, machine)
+                packages[name] = (
+                    whole if alone else self._outcome(by_package.get(name, ()), clashing, machine)
+                )
         oldest = whole.judgement.oldest_driver
         if whole.verdict is Verdict.FAILS:
             oldest = oldest_driver(machine, partial(self._rejudge, self.files))
         last = drivers.last_for(machine.cc)
         newest = (last.first,) if last else ()
-        return MachineResult(**vars(whole), machine=machine, oldest_driver=oldest, newest_driver=newest, packages=packages, status=self._status(whole))
+        return MachineResult(
+            **vars(whole),
+            machine=machine,
+            oldest_driver=oldest,
+            newest_driver=newest,
+            packages=packages,
+            status=self._status(whole),
+        )
 
 
 def check(
@@ -248,7 +261,9 @@ def check(
 
     found = read(())
     # An image shows its forward-compatibility package only once its layers have gone by.
-    if any(container.inside(machine, image.compat)[0] != machine for image in found.images for machine in fleet):
+    if any(
+        container.inside(machine, image.compat)[0] != machine for image in found.images for machine in fleet
+    ):
         found = read(found.images)
     files = [replace(f.value, package=f.package, aliases=f.aliases) for f in found.files if f.value]
     checker = _Checker(files, found.images, accepted, strict, allow_jit)

@@ -11,7 +11,7 @@ from kernelfit.api.check import CheckReport, check
 from kernelfit.device.probe import Probe
 from kernelfit.device.probe import probe as probe
 from kernelfit.device.verify import Trial, Verifier
-from kernelfit.model.errors import InputError, KernelfitError, Unreadable
+from kernelfit.model.errors import KernelfitError, Unreadable
 from kernelfit.sources.scan import Path, ScanOptions, scan
 
 
@@ -37,12 +37,14 @@ def require(paths: Path | Iterable[Path], *, allow_jit: bool = True) -> CheckRep
         raise IncompatibleError(found.problem)
     report = check(paths, found.machines, allow_jit=allow_jit)
     for error in report.errors:
-        raise InputError(error.message, error.path, error.offset)
+        raise error.exception()
     for result in report.results:
         if result.status == status.FINDING:
             reasons = [item.reason for item in (*result.judgement.problems, *result.findings)]
             head = f"{', '.join(report.inputs)} does not fit {result.machine}: {result.verdict}."
-            raise IncompatibleError("\n".join([head, *reasons, *(f"Fix: {fix}" for fix in result.fixes)]), report)
+            raise IncompatibleError(
+                "\n".join([head, *reasons, *(f"Fix: {fix}" for fix in result.fixes)]), report
+            )
     return report
 
 
@@ -79,8 +81,14 @@ def verify(
     with ExitStack() as stack:
         verifiers = []
         for machine in found.machines:
-            cache = stack.enter_context(tempfile.TemporaryDirectory(prefix="kernelfit-", ignore_cleanup_errors=True))
-            verifiers.append(stack.enter_context(closing(Verifier(machine, found.gpus.index(machine), env, cache, timeout))))
+            cache = stack.enter_context(
+                tempfile.TemporaryDirectory(prefix="kernelfit-", ignore_cleanup_errors=True)
+            )
+            verifiers.append(
+                stack.enter_context(
+                    closing(Verifier(machine, found.gpus.index(machine), env, cache, timeout))
+                )
+            )
         tried = scan(
             paths,
             lambda artifact: [trial for verifier in verifiers for trial in verifier.trials(artifact)],

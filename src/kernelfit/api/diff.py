@@ -20,7 +20,13 @@ from kernelfit.model.verdict import Verdict
 from kernelfit.model.version import Version, parse_version
 from kernelfit.sources.scan import Path, ScanOptions
 
-_SERVICE = {Verdict.NATIVE: 2, Verdict.JIT: 2, Verdict.PARTIAL: 1, Verdict.FAILS: 0, Verdict.NO_DEVICE_CODE: 0}
+_SERVICE = {
+    Verdict.NATIVE: 2,
+    Verdict.JIT: 2,
+    Verdict.PARTIAL: 1,
+    Verdict.FAILS: 0,
+    Verdict.NO_DEVICE_CODE: 0,
+}
 
 
 class Support(NamedTuple):
@@ -43,7 +49,9 @@ class _Snapshot:
         for own, support in self.support.items():
             if (own.cc, own.driver, own.env) == (machine.cc, machine.driver, machine.env):
                 return support
-        raise InputError(f"it has no result for {machine}; save `kernelfit check --json` for that machine", self.path)
+        raise InputError(
+            f"it has no result for {machine}; save `kernelfit check --json` for that machine", self.path
+        )
 
 
 class Change(NamedTuple):
@@ -81,7 +89,9 @@ def _saved(document: Any, path: str) -> _Snapshot:
             sizes[Target.match(image["target"]) or Target(0)] += int(image["bytes"])
         for kernel in artifact.get("kernels", ()):
             kernels.setdefault(str(kernel["name"]), set()).update(map(Target.parse, kernel["targets"]))
-    errors = tuple(Unreadable(e["path"], e["offset"], f"{e['message']} (as saved in {path})") for e in document["errors"])
+    errors = tuple(
+        Unreadable(e["path"], e["offset"], f"{e['message']} (as saved in {path})") for e in document["errors"]
+    )
     return _Snapshot(path, support, sizes, kernels or None, errors)
 
 
@@ -94,7 +104,9 @@ def _read_saved(path: str) -> _Snapshot | None:
     try:
         return _saved(parse_json(text.read_text(path), path), path)
     except (KeyError, TypeError, ValueError, AttributeError, UsageError) as error:
-        raise InputError(f"not the JSON of `kernelfit check` or `inspect`: bad or missing {error}", path) from error
+        raise InputError(
+            f"not the JSON of `kernelfit check` or `inspect`: bad or missing {error}", path
+        ) from error
 
 
 def _look(path: str, machines: list[Machine], options: ScanOptions | None) -> _Snapshot:
@@ -127,7 +139,15 @@ def _status(change: Change, allow_jit: bool) -> int:
     raised = change.kind == "driver-raised" and not change.machine.driver
     lost = change.kind == "lost" or raised or (change.kind == "native-to-jit" and not allow_jit)
     doubtful = change.kind == "unknown" and _SERVICE.get(change.old.verdict, 1)
-    return status.FINE if change.accepted else status.FINDING if lost else status.CANNOT_TELL if doubtful else status.FINE
+    return (
+        status.FINE
+        if change.accepted
+        else status.FINDING
+        if lost
+        else status.CANNOT_TELL
+        if doubtful
+        else status.FINE
+    )
 
 
 def diff(
@@ -143,7 +163,9 @@ def diff(
     paths, accepted = [os.fspath(old), os.fspath(new)], as_baseline(baseline)
     saved = [_read_saved(path) for path in paths]
     fleet = as_machines(machines) or next((list(snapshot.support) for snapshot in saved if snapshot), [])
-    before, after = (snapshot or _look(path, fleet, options) for path, snapshot in zip(paths, saved, strict=True))
+    before, after = (
+        snapshot or _look(path, fleet, options) for path, snapshot in zip(paths, saved, strict=True)
+    )
     errors = before.errors + after.errors
     changes = tuple(
         Change(kind, machine, before.on(machine), after.on(machine), accepted.accepts_gpu(machine.cc))
@@ -152,8 +174,18 @@ def diff(
     )
     kernels = None
     if before.kernels is not None and after.kernels is not None:
-        lost = ((name, targets - after.kernels.get(name, targets)) for name, targets in before.kernels.items())
+        lost = (
+            (name, targets - after.kernels.get(name, targets)) for name, targets in before.kernels.items()
+        )
         kernels = tuple(sorted((name, tuple(sorted(targets))) for name, targets in lost if targets))
     sizes = tuple((t, before.sizes[t], after.sizes[t]) for t in sorted({*before.sizes, *after.sizes}))
     statuses = [_status(change, allow_jit) for change in changes] + [status.CANNOT_TELL] * (not sizes)
-    return Diff(before.path, after.path, changes, kernels, sizes, errors, status.BAD_INPUT if errors else status.worst(statuses))
+    return Diff(
+        before.path,
+        after.path,
+        changes,
+        kernels,
+        sizes,
+        errors,
+        status.BAD_INPUT if errors else status.worst(statuses),
+    )

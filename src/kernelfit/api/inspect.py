@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from kernelfit.api import status
-from kernelfit.api.check import roll_up_artifacts
 from kernelfit.api.machines import Machines, as_machines, every_generation
 from kernelfit.api.sizes import Tally, tallies
 from kernelfit.compat.judge import condensed
+from kernelfit.compat.rollup import roll_up_artifacts
 from kernelfit.formats.contents import FileContents
 from kernelfit.formats.mangling import demangle
 from kernelfit.model.code import Artifact, Image, Kind, Module, Role, Symbols
-from kernelfit.model.errors import InputError, Unreadable
+from kernelfit.model.errors import Unreadable
 from kernelfit.model.machine import Machine
 from kernelfit.model.target import Target
 from kernelfit.model.verdict import Judgement
@@ -124,7 +124,9 @@ def _lto(artifact: Artifact) -> Lto:
     with_ir = [any(code.kind is Kind.LTO for code in unit.codes) for unit in links[0].units]
     # nvlink names its output `lto` whenever -dlto is given, even if no object has LTO-IR.
     asked = any(image.identifier == "lto" for image in linked)
-    state = "skipped" if asked != any(with_ir) else "none" if not asked else "full" if all(with_ir) else "partial"
+    state = (
+        "skipped" if asked != any(with_ir) else "none" if not asked else "full" if all(with_ir) else "partial"
+    )
     return Lto(state, None if artifact.format == "listing" else _routines(artifact, linked, kernels=False))
 
 
@@ -170,7 +172,4 @@ def inspect(
 
 def read(paths: Path | Iterable[Path], options: ScanOptions | None = None) -> list[Artifact]:
     """Artifacts to hand to `judge` and `select`. Raises InputError for the first file that cannot be read."""
-    found = scan(paths, Artifact.detached, options)
-    for error in found.errors:
-        raise InputError(error.message, error.path, error.offset)
-    return found.values()
+    return scan(paths, Artifact.detached, options).whole()

@@ -48,7 +48,9 @@ def machines(
         return named
     from kernelfit.fleet.files import read_fleet
 
-    listed = [(machine, configured(machine, setting)) for machine in read_fleet(fleet) for setting in settings]
+    listed = [
+        (machine, configured(machine, setting)) for machine in read_fleet(fleet) for setting in settings
+    ]
     return named + merged(configured(changed, entry_of(own)) if named else changed for own, changed in listed)
 
 

@@ -46,14 +46,28 @@ class Packed:
         return status.FINDING if not self.written else status.CANNOT_TELL if doubtful else status.FINE
 
 
-def _host_output(suffix: str, fatbins: Sequence[bytes], interface: Interface, name: str, workshop: tools.Workshop) -> bytes:
+def _host_output(
+    suffix: str, fatbins: Sequence[bytes], interface: Interface, name: str, workshop: tools.Workshop
+) -> bytes:
     data = stub.source(fatbins, interface).encode()
     counts = f"{len(interface.kernels)} kernels and {len(interface.variables)} variables"
-    workshop.stages.append(tools.Stage("stub", f"write C that holds the fatbin and, at start, registers {counts}"))
+    workshop.stages.append(
+        tools.Stage("stub", f"write C that holds the fatbin and, at start, registers {counts}")
+    )
     if suffix != ".c":
         (workshop.folder / "stub.c").write_bytes(data)
-        command = [*tools.host_tool("CC", "gcc", "cc", "clang"), "-c", "-O2", "-fPIC", "stub.c", "-o", f"{name}.o"]
-        data = workshop.run("compiler", "compile the stub; link the result with -lcudart", command, f"{name}.o")
+        command = [
+            *tools.host_tool("CC", "gcc", "cc", "clang"),
+            "-c",
+            "-O2",
+            "-fPIC",
+            "stub.c",
+            "-o",
+            f"{name}.o",
+        ]
+        data = workshop.run(
+            "compiler", "compile the stub; link the result with -lcudart", command, f"{name}.o"
+        )
     if suffix == ".a":
         command = [*tools.host_tool("AR", "ar"), "rcsD", "packed.a", f"{name}.o"]
         data = workshop.run("archive", "put the object in a static library", command, "packed.a")
@@ -94,11 +108,15 @@ def pack(
         data = b"".join(fatbins)
         artifact = read_artifact(View(data), target)
         images = tuple(image.code for image in artifact.images())
-        workshop.stages.append(tools.Stage("fatbin", f"join {', '.join(map(str, images))}; compression: {codec}"))
+        workshop.stages.append(
+            tools.Stage("fatbin", f"join {', '.join(map(str, images))}; compression: {codec}")
+        )
         judged = tuple((machine, judge(artifact, replace(machine, host_cpu=None))) for machine in fleet)
         interface = Interface((), (), ()) if suffix == ".fatbin" else describe(bundles, prefix, signatures)
         if suffix == ".fatbin" and len(bundles) > 1:
-            warnings.append(f"The inputs are {len(bundles)} modules, and cuModuleLoad reads only the first; a .o registers all.")
+            warnings.append(
+                f"The inputs are {len(bundles)} modules, and cuModuleLoad reads only the first; a .o registers all."
+            )
         if any(judgement.verdict.broken for _, judgement in judged):
             outputs = []
         elif suffix != ".fatbin":
@@ -109,7 +127,9 @@ def pack(
             file.flush()
             if header:
                 write_file(header, stub.header(interface, prefix or stem).encode())
-    return Packed(tuple(outputs), images, interface, tuple(workshop.stages), judged, (*warnings, *interface.warnings))
+    return Packed(
+        tuple(outputs), images, interface, tuple(workshop.stages), judged, (*warnings, *interface.warnings)
+    )
 
 
 @dataclass(frozen=True)
@@ -123,7 +143,12 @@ class Extraction:
 
 
 def extract(
-    path: Path, folder: Path, *, targets: Iterable[str] = (), kinds: Iterable[str] = (), kernels: Iterable[str] = ()
+    path: Path,
+    folder: Path,
+    *,
+    targets: Iterable[str] = (),
+    kinds: Iterable[str] = (),
+    kernels: Iterable[str] = (),
 ) -> Extraction:
     """Write the images that match every filter given. A kernel is a part of its name, or a glob."""
     chosen = frozenset(map(Target.parse, targets)), frozenset(map(Kind, kinds)), tuple(kernels)
@@ -168,6 +193,8 @@ def prune(path: Path, output: Path | None, machines: Machines) -> Pruned:
     if pruning.artifact.format == "other":
         raise InputError("not a fatbin, object, library, program or wheel", name)
     if target:
-        with atomic(target, lambda written: pruning.check(View.of_file(written)), os.stat(name).st_mode) as file:
+        with atomic(
+            target, lambda written: pruning.check(View.of_file(written)), os.stat(name).st_mode
+        ) as file:
             file.writelines(chunks(pruning.pieces))
     return Pruned(name, target, view.size, pruning.result.after, (pruning.result,))

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from kernelfit.formats.text import read_text
 from kernelfit.model.errors import LimitError, UsageError
@@ -10,7 +11,9 @@ from kernelfit.model.errors import LimitError, UsageError
 MAX_RESPONSE_FILES = 256
 _OPTIONS_FILE = ("-optf", "--options-file")
 _PIECE = re.compile(r"""(\s++)|([^\s"'\\]++)|"((?:[^"\\]|\\.)*+)"|'([^']*+)'|\\(.?)|(.)""", re.DOTALL)
-_TYPESET = str.maketrans({"\u201c": '"', "\u201d": '"', "\u2018": "'", "\u2019": "'", "\u2013": "-", "\u2014": "--"})
+_TYPESET = str.maketrans(
+    {"\u201c": '"', "\u201d": '"', "\u2018": "'", "\u2019": "'", "\u2013": "-", "\u2014": "--"}
+)
 
 
 def split(line: str) -> list[str]:
@@ -50,16 +53,16 @@ def commands(words: Sequence[str]) -> Iterator[list[str]]:
 class ResponseFiles:
     """Puts the contents of `@file` and `--options-file` in their place. Each file is read once."""
 
-    def __init__(self, lenient: bool = False) -> None:
-        self.lenient = lenient
-        """Note a missing file and go on: a build removes its response files, and a log comes without them."""
+    def __init__(self, policy: Literal["required", "optional", "unread"]) -> None:
+        self.policy = policy
+        """A build removes its response files, so they are optional; those that a failure's log names stay unread."""
         self.missing: list[str] = []
         self._read: dict[str, list[str]] = {}
 
     def _words(self, name: str, folder: str) -> list[str]:
         path = os.path.join(folder, name)
         if path not in self._read:
-            absent = self.lenient and not os.path.isfile(path)
+            absent = self.policy == "unread" or (self.policy == "optional" and not os.path.isfile(path))
             self.missing += [path] * absent
             self._read[path] = [] if absent else split(read_text(path, 16 << 20))
         return self._read[path]
@@ -85,6 +88,8 @@ class ResponseFiles:
             for name in reversed(names.split(",")):
                 opened += 1
                 if opened > MAX_RESPONSE_FILES:
-                    raise LimitError(f"more than {MAX_RESPONSE_FILES} response files in one command, or a loop", name)
+                    raise LimitError(
+                        f"more than {MAX_RESPONSE_FILES} response files in one command, or a loop", name
+                    )
                 pending += reversed(self._words(name, folder))
         return done

@@ -66,7 +66,9 @@ class _Reader:
         return _REFERENCE.sub(value, text, count=64)
 
     def inherited(self) -> dict[str, str]:
-        return {name: self.variables[f"CMAKE_{name}"] for name in _INHERITED if f"CMAKE_{name}" in self.variables}
+        return {
+            name: self.variables[f"CMAKE_{name}"] for name in _INHERITED if f"CMAKE_{name}" in self.variables
+        }
 
     def _target(self, name: str, line: int) -> _Target:
         return self.targets.setdefault(name, _Target(line, self.inherited()))
@@ -87,10 +89,10 @@ class _Reader:
         match call.name, values:
             case "set", [name, *_]:
                 self._set(name, ";".join(assigned(values)), call.line)
-            case ("string" | "list"), ["APPEND", name, *rest]:
+            case (("string" | "list"), ["APPEND", name, *rest]):
                 joint = ";" * (call.name == "list")
                 self._set(name, joint.join(filter(None, [self.variables.get(name), *rest])), call.line)
-            case ("add_executable" | "add_library"), [name, *rest] if any(".cu" in value for value in rest):
+            case (("add_executable" | "add_library"), [name, *rest]) if any(".cu" in value for value in rest):
                 self._target(name, self.line or call.line)
             case "set_target_properties", _ if "PROPERTIES" in values:
                 at = values.index("PROPERTIES")
@@ -123,7 +125,12 @@ def _program(target: _Target, shared: str, place: str, reader: CommandReader) ->
     choice = from_cmake(target.properties.get("CUDA_ARCHITECTURES", ""))
     flags, listed = arguments.split(shared.replace(";", " ")), as_arguments(choice)
     lto_keyword = ["-dlto"] * (lto and isinstance(choice, str))
-    compiled = [*flags, *as_arguments(choice, "lto" if lto else "sm"), *lto_keyword, *["-rdc=true"] * separable]
+    compiled = [
+        *flags,
+        *as_arguments(choice, "lto" if lto else "sm"),
+        *lto_keyword,
+        *["-rdc=true"] * separable,
+    ]
     step = reader.step([*compiled, *target.compile], place)
     link = reader.step([*flags, *listed, *["-dlto"] * lto, *target.link], place)
     step = step._replace(flags=step.flags.as_phase("c"))
@@ -142,7 +149,9 @@ def read_cmake_lists(text: str, path: str, reader: CommandReader) -> Project:
             listed = target.properties.get("CUDA_ARCHITECTURES", "")
             words = [*arguments.split(shared), *target.compile, *target.link]
             if "$" in listed or any("$" in word and re.search("arch|code|sm_", word) for word in words):
-                project.missing.append(f"the variables in the targets at {path}:{target.line}; lint the build folder")
+                project.missing.append(
+                    f"the variables in the targets at {path}:{target.line}; lint the build folder"
+                )
             elif listed or words:
                 project.programs.append(_program(target, shared, f"{path}:{target.line}", reader))
     except UsageError as error:

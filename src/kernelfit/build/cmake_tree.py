@@ -69,21 +69,33 @@ def _toolkit(folder: Path) -> Version | None:
 
 def read_tree(folder: Path, reader: CommandReader) -> Tree:
     lines = enumerate(read_text(folder / "CMakeCache.txt").split("\n"), 1)
-    cache = {found[1]: (number, found[2], found[3]) for number, line in lines if (found := _CACHE_ENTRY.match(line))}
+    cache = {
+        found[1]: (number, found[2], found[3])
+        for number, line in lines
+        if (found := _CACHE_ENTRY.match(line))
+    }
     names: list[str] = []
     if (generated := folder / "build.ninja").is_file():
         ninja = NinjaFile(str(folder))
         ninja.read(generated.name)
-        steps = [step for place, command in ninja.commands() for step in reader.line(command, place, str(folder))]
+        steps = [
+            step for place, command in ninja.commands() for step in reader.line(command, place, str(folder))
+        ]
         names = [name for edge in ninja.edges if edge.rule == "RERUN_CMAKE" for name in edge.implicit]
     elif (generated := folder / "CMakeFiles" / "Makefile.cmake").is_file():
         steps = list(_make_steps(folder, reader))
-        names = re.findall(r'"(.+)"', read_text(generated).partition("CMAKE_MAKEFILE_DEPENDS")[2].partition("\n  )")[0])
+        names = re.findall(
+            r'"(.+)"', read_text(generated).partition("CMAKE_MAKEFILE_DEPENDS")[2].partition("\n  )")[0]
+        )
     elif (generated := folder / "compile_commands.json").is_file():
         steps = list(database_steps(read_text(generated), str(generated), reader))
     else:
-        raise InputError("CMake has generated no Ninja files or Makefiles here; give a verbose build log", str(folder))
+        raise InputError(
+            "CMake has generated no Ninja files or Makefiles here; give a verbose build log", str(folder)
+        )
     own_modules = cache.get("CMAKE_ROOT", (0, "", "\0"))[2]
-    paths = (folder / name for name in names if not name.startswith(own_modules) and "CMakeFiles/" not in name)
+    paths = (
+        folder / name for name in names if not name.startswith(own_modules) and "CMakeFiles/" not in name
+    )
     inputs = [path for path in dict.fromkeys(paths) if path.name != "CMakeCache.txt" and path.is_file()]
     return Tree(folder, cache, steps, inputs, generated, _toolkit(folder))

@@ -37,7 +37,10 @@ def _known(targets: set[Target], toolkit: Toolkit) -> set[Target]:
 def _spelled(targets: Targets, program: Program, lto: bool, extra: list[str]) -> Correction:
     relocatable = any(step.flags.rdc or step.flags.phase == "dc" for step in program.compiles)
     compile_flags, link_flags = (flags + extra for flags in targets.compile_and_link(lto, relocatable))
-    cmake = f'CUDA_ARCHITECTURES "{targets.cmake()}"' + " CUDA_SEPARABLE_COMPILATION ON INTERPROCEDURAL_OPTIMIZATION ON" * lto
+    cmake = (
+        f'CUDA_ARCHITECTURES "{targets.cmake()}"'
+        + " CUDA_SEPARABLE_COMPILATION ON INTERPROCEDURAL_OPTIMIZATION ON" * lto
+    )
     if program.style == "torch":
         text = f'TORCH_CUDA_ARCH_LIST="{targets.torch()}"'
     elif program.style == "cmake":
@@ -64,12 +67,19 @@ def corrected(program: Program, toolkit: Toolkit, machines: Sequence[Machine]) -
     all_flags = [step.flags for step in (*program.compiles, *filter(None, [program.link]))]
     lone = bool(program.compiles) and program.compiles[0].flags.phase in ("ptx", "optix-ir", "cubin", "ltoir")
     real, virtual = _wanted(all_flags, toolkit, bool(machines))
-    forms = {code.form for flags in all_flags for gencode in predict.gencodes(flags, toolkit) for code in gencode.codes}
+    forms = {
+        code.form
+        for flags in all_flags
+        for gencode in predict.gencodes(flags, toolkit)
+        for code in gencode.codes
+    }
     lto = "lto" in forms or any(flags.dlto for flags in all_flags)
     options = PlanOptions(lto=lto and not lone, optix=lone and any(step.optix for step in program.compiles))
     using = best_plan(machines, options, toolkit).toolkit if machines else toolkit
     lto = lto and using.version >= predict.OPTIONS_SINCE["dlto"]
-    too_new = [t for t in real | virtual if (known := toolkits.knowing(t)) and known[0].version > using.version]
+    too_new = [
+        t for t in real | virtual if (known := toolkits.knowing(t)) and known[0].version > using.version
+    ]
 
     real, virtual = _known(real, using), _known(virtual, using)
     for machine in machines:
@@ -82,11 +92,15 @@ def corrected(program: Program, toolkit: Toolkit, machines: Sequence[Machine]) -
     targets = Targets.of(real, {*virtual, Target(max(real | virtual).number)})
 
     old_drivers = any(not platform_of(machine).meets(needs.zstd()) for machine in machines)
-    chosen = any(flags.compress for flags in all_flags) and using.version >= predict.OPTIONS_SINCE["compress-mode"]
+    chosen = (
+        any(flags.compress for flags in all_flags) and using.version >= predict.OPTIONS_SINCE["compress-mode"]
+    )
     extra = ["--compress-mode=speed"] * (old_drivers and chosen)
     fix = _lone(program, targets, machines, using) if lone else _spelled(targets, program, lto, extra)
     remarks = [f"with {using}"] * (using is not toolkit)
     remarks += ["without --concat"] * any("concat" in flags.switches for flags in all_flags)
     remarks += ["without -G"] * (lto and any("debug" in flags.switches for flags in all_flags))
-    remarks += [f"or keep {max(too_new)} and use {toolkits.knowing(max(too_new))[0]} or later"] if too_new else []
+    remarks += (
+        [f"or keep {max(too_new)} and use {toolkits.knowing(max(too_new))[0]} or later"] if too_new else []
+    )
     return Correction(fix.text + f" ({'; '.join(remarks)})" * bool(remarks), fix.compile, fix.link)

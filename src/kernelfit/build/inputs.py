@@ -15,15 +15,26 @@ from kernelfit.formats import ptx
 from kernelfit.formats.text import read_text
 from kernelfit.model.errors import InputError, UsageError
 
-_CMAKE = re.compile(r"^[ \t]*+(?:cmake_minimum_required|project|set|add_executable|add_library|set_\w{1,20})[ \t]*+\(", re.I | re.M)
-_LISTS = re.compile(r"""(TORCH_CUDA_ARCH_LIST|CMAKE_CUDA_ARCHITECTURES)(?::\w+)?\s?=\s?(?:"([^"$\n]*)"|'([^'$\n]*)'|([\w.+;-]+))""")
+_CMAKE = re.compile(
+    r"^[ \t]*+(?:cmake_minimum_required|project|set|add_executable|add_library|set_\w{1,20})[ \t]*+\(",
+    re.I | re.M,
+)
+_LISTS = re.compile(
+    r"""(TORCH_CUDA_ARCH_LIST|CMAKE_CUDA_ARCHITECTURES)(?::\w+)?\s?=\s?(?:"([^"$\n]*)"|'([^'$\n]*)'|([\w.+;-]+))"""
+)
 
 
 def _compile(step: Step) -> Step:
-    return step._replace(flags=step.flags.as_phase("c")) if step.flags.phase in ("link", "dlink") and not step.sources else step
+    return (
+        step._replace(flags=step.flags.as_phase("c"))
+        if step.flags.phase in ("link", "dlink") and not step.sources
+        else step
+    )
 
 
-def typed_flags(compiles: Sequence[str], link: str | None, shared: str | None, reader: CommandReader) -> list[Program]:
+def typed_flags(
+    compiles: Sequence[str], link: str | None, shared: str | None, reader: CommandReader
+) -> list[Program]:
     if not compiles and link is None and shared is None:
         return []
     both = arguments.split(shared or "")
@@ -67,7 +78,9 @@ def read_text_input(text: str, path: str, reader: CommandReader) -> Project:
 def read_path(path: Path, reader: CommandReader) -> Project:
     """A file, or a folder that is no CMake build."""
     if path.is_dir():
-        inside = [path / name for name in ("compile_commands.json", "CMakeLists.txt") if (path / name).is_file()]
+        inside = [
+            path / name for name in ("compile_commands.json", "CMakeLists.txt") if (path / name).is_file()
+        ]
         if not inside:
             raise InputError("it has no CMakeCache.txt, compile_commands.json or CMakeLists.txt", str(path))
         path = inside[0]
@@ -81,5 +94,7 @@ def mark_optix(program: Program, assume: bool) -> None:
         return os.path.isfile(name) and os.path.getsize(name) < 16 << 20 and ptx.is_optix(read_text(name))
 
     texts = [step for step in program.compiles if step.flags.phase == "ptx"]
-    if texts and (assume or any(shows_optix(name) for step in texts[:16] for name in (step.output, *step.sources))):
+    if texts and (
+        assume or any(shows_optix(name) for step in texts[:16] for name in (step.output, *step.sources))
+    ):
         program.compiles = [step._replace(optix=step.flags.phase == "ptx") for step in program.compiles]

@@ -50,7 +50,9 @@ def _of_kind(unit: Compiled, kind: Kind) -> list[Target]:
 def _spelling(step: Step, toolkit: Toolkit) -> Iterator[_Hit]:
     flags = step.flags
     if flags.arch == "native":
-        message = "-arch=native builds for the GPU of the build machine alone, or for a default if it has none."
+        message = (
+            "-arch=native builds for the GPU of the build machine alone, or for a default if it has none."
+        )
         yield _Hit("native-arch", Severity.WARNING, message, step)
     if flags.overridden:
         message = f"Only the last -arch counts, so {', '.join(flags.overridden)} is not built."
@@ -69,22 +71,33 @@ def _fallbacks(units: _Units) -> Iterator[_Hit]:
         special = [code.target for code in unit.codes if code.target.suffix]
         if special and not texts:
             message = f"Code for {listed(special)} runs on one GPU or family only, and no plain PTX stands behind it."
-            yield _Hit("suffix-no-fallback", Severity.WARNING if len(special) == len(unit.codes) else Severity.NOTE, message, step)
+            yield _Hit(
+                "suffix-no-fallback",
+                Severity.WARNING if len(special) == len(unit.codes) else Severity.NOTE,
+                message,
+                step,
+            )
         elif ir and not texts:
             message = "An LTO link emits only cubins, so newer GPUs get nothing; ask for PTX at compile time."
             yield _Hit("lto-no-fallback", Severity.WARNING, message, step)
         elif not texts:
-            yield _Hit("no-ptx", Severity.NOTE, "No PTX is embedded, so GPUs of a later major cannot run it.", step)
+            yield _Hit(
+                "no-ptx", Severity.NOTE, "No PTX is embedded, so GPUs of a later major cannot run it.", step
+            )
         elif ir and max(ir).number > max(texts).number:
             message = f"LTO-IR for {max(ir)} outranks the PTX for {max(texts)}; some drivers before CUDA 12.0 fail on that."
             yield _Hit("lto-outranks-ptx", Severity.WARNING, message, step)
 
 
 def _mixed(units: _Units) -> Iterator[_Hit]:
-    lists = {frozenset(Target(code.target.number) for code in unit.codes): step for unit, step in units.items()}
+    lists = {
+        frozenset(Target(code.target.number) for code in unit.codes): step for unit, step in units.items()
+    }
     if len(lists) > 1 and all(step.flags.phase != "cubin" for step in lists.values()):
         (widest, _), (other, step) = sorted(lists.items(), key=lambda item: -len(item[0]))[:2]
-        message = f"Units are built for different targets: some for {listed(widest)}, some for {listed(other)}."
+        message = (
+            f"Units are built for different targets: some for {listed(widest)}, some for {listed(other)}."
+        )
         yield _Hit("mixed-targets", Severity.WARNING, message, step)
 
 
@@ -98,7 +111,9 @@ def _link(link: Step, linked: Linked, units: _Units) -> Iterator[_Hit]:
         name = target.code.target
         for code, step in zip(target.inputs, units.values(), strict=True):
             if code is None:
-                message = f"An object has no code for link target {name}; nvlink only warns, and leaves it out."
+                message = (
+                    f"An object has no code for link target {name}; nvlink only warns, and leaves it out."
+                )
                 yield _Hit("link-target-missing", Severity.WARNING, message, link)
             elif lto and code.kind is not Kind.LTO:
                 message = f"An object has no LTO-IR for {name}, so the LTO link cannot optimise it."
@@ -115,11 +130,19 @@ def _served(
     artifact = predict.artifact_of(list(units), linked, toolkit, first.flags.phase, first.optix)
     for machine in machines:
         judgement = judge(artifact, machine, strict=True)
-        result.missing += [f"for {machine}: {fact}" for fact in judgement.missing if judgement.verdict is Verdict.UNKNOWN]
+        result.missing += [
+            f"for {machine}: {fact}" for fact in judgement.missing if judgement.verdict is Verdict.UNKNOWN
+        ]
         for problem in judgement.problems[:1]:
-            lacking = (step for unit, step in units.items() if not any(fit.linkable(c, machine.cc) for c in unit.codes))
+            lacking = (
+                step
+                for unit, step in units.items()
+                if not any(fit.linkable(c, machine.cc) for c in unit.codes)
+            )
             message = f"{machine} is not served. {problem.reason}"
-            yield _Hit(_RULE_OF.get(problem.cause, "gpu-not-served"), Severity.ERROR, message, next(lacking, first))
+            yield _Hit(
+                _RULE_OF.get(problem.cause, "gpu-not-served"), Severity.ERROR, message, next(lacking, first)
+            )
 
 
 def lint_program(program: Program, toolkit: Toolkit, machines: Sequence[Machine]) -> Linted:
@@ -132,17 +155,28 @@ def lint_program(program: Program, toolkit: Toolkit, machines: Sequence[Machine]
     refused = [(refusal, step) for unit, step in units.items() for refusal in unit.refusals]
     refused += [(refusal, link) for refusal in linked.refusals] if link and linked else []
     hits = [_Hit(refusal.rule, Severity.ERROR, refusal.message, step) for refusal, step in refused]
-    hits += [hit for step in (*steps, *([link] if link and loose else [])) for hit in _spelling(step, toolkit)]
+    hits += [
+        hit for step in (*steps, *([link] if link and loose else [])) for hit in _spelling(step, toolkit)
+    ]
     if link and linked and not any(refusal.rule == "dlto-with-gencode" for refusal, _ in refused):
         hits += _link(link, linked, loose)
         if link.flags.links_lto and units and not loose:
-            hits.append(_Hit("lto-objects-missing", Severity.WARNING, "No object is built for LTO, so -dlto does nothing.", link))
+            hits.append(
+                _Hit(
+                    "lto-objects-missing",
+                    Severity.WARNING,
+                    "No object is built for LTO, so -dlto does nothing.",
+                    link,
+                )
+            )
     if not refused:
         hits += [*_fallbacks(units), *_mixed(units)]
         result.predicted = [code for unit in units for code in unit.codes]
         result.predicted += [target.code for target in linked.targets] if linked else []
         if machines and (not units or any(step.flags.arch == "native" for step in steps)):
-            result.missing.append("the GPU of the build machine" if units else "the compile flags of the linked objects")
+            result.missing.append(
+                "the GPU of the build machine" if units else "the compile flags of the linked objects"
+            )
         elif machines:
             hits += _served(units, linked, toolkit, machines, result)
     if hits:

@@ -48,7 +48,9 @@ class NinjaFile:
     def _edge(self, text: str, place: str) -> Edge:
         words = _PATH.findall(text)
         colon = words.index(":") if ":" in words else len(words)
-        outputs, rest = ([_expand(w, self.variables) for w in part] for part in (words[:colon], words[colon + 1 :]))
+        outputs, rest = (
+            [_expand(w, self.variables) for w in part] for part in (words[:colon], words[colon + 1 :])
+        )
         bar = next((i for i, word in enumerate(rest) if word[:1] == "|"), len(rest))
         outputs = outputs[: outputs.index("|")] if "|" in outputs else outputs
         return Edge(place, "".join(rest[:1]), outputs, rest[1:bar], rest[bar + 1 :])
@@ -90,7 +92,9 @@ class NinjaFile:
             rule = self.rules.get(edge.rule, {})
             if "nvcc" not in rule.get("command", "") and "nvcc" not in edge.variables.get("COMMAND", ""):
                 continue
-            inputs, outputs = (" ".join(f"'{name}'" for name in names) for names in (edge.inputs, edge.outputs))
+            inputs, outputs = (
+                " ".join(f"'{name}'" for name in names) for names in (edge.inputs, edge.outputs)
+            )
             scope = self.variables | {"in": inputs, "in_newline": inputs, "out": outputs} | edge.variables
             command, file = _expand(rule.get("command", ""), scope), _expand(rule.get("rspfile", ""), scope)
             for spelling in (f"@{file}", f"--options-file {file}") if file else ():

@@ -43,13 +43,21 @@ _PHASES = {
     "fatbin": ("-fatbin", "--fatbin"),
     "optix-ir": ("-optix-ir", "--optix-ir"),
     "ltoir": ("-ltoir", "--ltoir"),
-    "nothing": ("-E", "--preprocess", "-M", "-MM", "--generate-dependencies", "-V", "--version", "-h", "--help"),
+    "nothing": (
+        "-E",
+        "--preprocess",
+        "-M",
+        "-MM",
+        "--generate-dependencies",
+        "-V",
+        "--version",
+        "-h",
+        "--help",
+    ),
 }
 # Options of no interest here, whose next argument must not be taken for a flag or an input.
 _SKIP_VALUE = frozenset(
-    "-Xcompiler --compiler-options -Xlinker --linker-options -Xptxas --ptxas-options -Xcudafe -Xcicc -Xarchive "
-    "-ccbin --compiler-bindir -I --include-path -isystem --system-include -include --pre-include -D --define-macro "
-    "-U -L --library-path -l --library -MF -MT --dependency-output --dependency-target-name -odir --keep-dir".split()
+    ["-Xcompiler", "--compiler-options", "-Xlinker", "--linker-options", "-Xptxas", "--ptxas-options", "-Xcudafe", "-Xcicc", "-Xarchive", "-ccbin", "--compiler-bindir", "-I", "--include-path", "-isystem", "--system-include", "-include", "--pre-include", "-D", "--define-macro", "-U", "-L", "--library-path", "-l", "--library", "-MF", "-MT", "--dependency-output", "--dependency-target-name", "-odir", "--keep-dir"]
 )
 _MEANING = {
     spelling: (group, name)
@@ -195,7 +203,9 @@ def _flags(options: tuple[tuple[str, str, str], ...]) -> Flags:
             flags = replace(flags, phase=name)
         elif name == "dc" or flags.phase == "dc":
             # -dc beside -ptx, -cubin or -fatbin makes that output relocatable.
-            flags = replace(flags, phase=flags.phase if name in ("c", "dc") else name, rdc=flags.rdc is not False)
+            flags = replace(
+                flags, phase=flags.phase if name in ("c", "dc") else name, rdc=flags.rdc is not False
+            )
     return flags
 
 

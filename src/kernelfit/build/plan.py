@@ -37,7 +37,9 @@ class Plan:
     judged: tuple[tuple[Machine, Judgement], ...]
 
     def serves(self, judgement: Judgement) -> bool:
-        return judgement.verdict is Verdict.NATIVE or (judgement.verdict.loads and (self.options.jit or self.options.optix))
+        return judgement.verdict is Verdict.NATIVE or (
+            judgement.verdict.loads and (self.options.jit or self.options.optix)
+        )
 
     @property
     def unserved(self) -> list[Machine]:
@@ -94,10 +96,14 @@ def choose_targets(machines: Sequence[Machine], toolkit: Toolkit, options: PlanO
     return Targets.of(real, virtual)
 
 
-def predicted(compile_flags: Sequence[str], link_flags: Sequence[str], toolkit: Toolkit, optix: bool) -> Artifact:
+def predicted(
+    compile_flags: Sequence[str], link_flags: Sequence[str], toolkit: Toolkit, optix: bool
+) -> Artifact:
     flags = nvcc.parse(compile_flags).flags
     unit = predict.compile_step(flags if optix else flags.as_phase("c"), toolkit)
-    linked = predict.link_step(nvcc.parse(link_flags).flags, [unit.codes], toolkit) if unit.relocatable else None
+    linked = (
+        predict.link_step(nvcc.parse(link_flags).flags, [unit.codes], toolkit) if unit.relocatable else None
+    )
     assert not unit.refusals and not (linked and linked.refusals), "the planner wrote flags that nvcc refuses"
     return predict.artifact_of([unit], linked, toolkit, flags.phase, optix)
 
@@ -113,7 +119,9 @@ def plan_for(machines: Sequence[Machine], toolkit: Toolkit, options: PlanOptions
     if options.optix:
         compile_flags, link_flags = ["-ptx", f"-arch=compute_{targets.virtual[0].digits}"], []
     artifact = predicted(compile_flags, link_flags, toolkit, options.optix)
-    judged = tuple((machine, judge(artifact, replace(machine, host_cpu=None), strict=True)) for machine in machines)
+    judged = tuple(
+        (machine, judge(artifact, replace(machine, host_cpu=None), strict=True)) for machine in machines
+    )
     return Plan(toolkit, replace(options, lto=lto), targets, tuple(compile_flags), tuple(link_flags), judged)
 
 

@@ -16,7 +16,7 @@ from kernelfit.model.target import Target, listed
 _KINDS = {"sm": Kind.CUBIN, "compute": Kind.PTX, "lto": Kind.LTO}
 # The first toolkit with each option.
 OPTIONS_SINCE = {"dlto": (11, 2), "compress-mode": (12, 8), "concat": (13, 5)}
-_KEYWORDS_SINCE = {"all": (11, 5), "all-major": (11, 5), "native": (11, 6)}
+KEYWORDS_SINCE = {"all": (11, 5), "all-major": (11, 5), "native": (11, 6)}
 
 
 class Refusal(NamedTuple):
@@ -84,7 +84,9 @@ def unknown_target(target: Target, toolkit: Toolkit) -> Refusal | None:
         return None
     knowing = toolkits.knowing(target)
     if knowing and knowing[-1].version < toolkit.version:
-        return Refusal("target-dropped", f"{toolkit} has dropped {target}; the last with it is {knowing[-1]}.", target)
+        return Refusal(
+            "target-dropped", f"{toolkit} has dropped {target}; the last with it is {knowing[-1]}.", target
+        )
     since = f"it came with {knowing[0]}" if knowing else "no toolkit in kernelfit's catalogue does"
     return Refusal("target-unknown", f"{toolkit} does not know {target}; {since}.", target)
 
@@ -107,10 +109,12 @@ def _made(gencode: Gencode, code: Arch) -> Target:
 
 def _common_refusals(flags: Flags, toolkit: Toolkit, found: Sequence[Gencode]) -> Iterator[Refusal]:
     named = [(f"-{name}", since) for name, since in OPTIONS_SINCE.items() if name in flags.switches]
-    named += [(f"-arch={flags.arch}", _KEYWORDS_SINCE[flags.arch])] if isinstance(flags.arch, str) else []
+    named += [(f"-arch={flags.arch}", KEYWORDS_SINCE[flags.arch])] if isinstance(flags.arch, str) else []
     for option, since in named:
         if toolkit.version < since:
-            yield Refusal("option-unknown", f"{toolkit} has no {option}; it came with {toolkits.nearest(since)}.")
+            yield Refusal(
+                "option-unknown", f"{toolkit} has no {option}; it came with {toolkits.nearest(since)}."
+            )
     if flags.codes and not isinstance(flags.arch, Arch):
         yield Refusal("arch-not-virtual", "-code needs -arch=compute_NN beside it.")
     replaced = [Target.match(name) for name in flags.overridden if toolkit.version < (12, 9)]
@@ -120,10 +124,17 @@ def _common_refusals(flags: Flags, toolkit: Toolkit, found: Sequence[Gencode]) -
             yield refusal
     for gencode in found:
         if gencode.arch.form == "sm":
-            yield Refusal("arch-not-virtual", f"arch={gencode.arch} must be virtual: compute_{gencode.arch.target.digits}.")
+            yield Refusal(
+                "arch-not-virtual",
+                f"arch={gencode.arch} must be virtual: compute_{gencode.arch.target.digits}.",
+            )
         for code in gencode.codes:
             if not _compatible(gencode.arch.target, code):
-                rule = "code-below-arch" if code.target.number < gencode.arch.target.number else "code-arch-mismatch"
+                rule = (
+                    "code-below-arch"
+                    if code.target.number < gencode.arch.target.number
+                    else "code-arch-mismatch"
+                )
                 yield Refusal(rule, f"code={code} cannot be made from arch={gencode.arch}.")
     cubins = {_made(gencode, code) for gencode in found for code in gencode.codes if code.form == "sm"}
     for target in sorted(cubins):
@@ -160,7 +171,13 @@ def _compression(flags: Flags, toolkit: Toolkit, kind: Kind, relocatable: bool) 
     if mode == "none" or "no-compress" in flags.switches:
         return Compression.NONE
     zstd = mode in ("size", "balance") or (mode == "default" and toolkit.version >= (13,))
-    packed = kind is not Kind.CUBIN or relocatable or flags.compress_all or mode == "size" or "debug" in flags.switches
+    packed = (
+        kind is not Kind.CUBIN
+        or relocatable
+        or flags.compress_all
+        or mode == "size"
+        or "debug" in flags.switches
+    )
     return Compression.NONE if not packed else Compression.ZSTD if zstd else Compression.LZ4
 
 
@@ -182,14 +199,21 @@ def _concatenated(codes: Sequence[Code], flags: Flags) -> tuple[Code, ...]:
     if "concat" not in flags.switches:
         return tuple(codes)
     groups = [group(code) for code in codes]
-    return tuple(code._replace(concatenated=code.kind is not Kind.LTO and groups.count(group(code)) > 1) for code in codes)
+    return tuple(
+        code._replace(concatenated=code.kind is not Kind.LTO and groups.count(group(code)) > 1)
+        for code in codes
+    )
 
 
 @lru_cache(maxsize=1024)
 def compile_step(flags: Flags, toolkit: Toolkit) -> Compiled:
     found = gencodes(flags, toolkit, flags.dlto and not flags.gencodes)
-    refusals = tuple(dict.fromkeys([*_common_refusals(flags, toolkit, found), *_compile_refusals(flags, toolkit, found)]))
-    made = dict.fromkeys((_KINDS[code.form], _made(gencode, code)) for gencode in found for code in gencode.codes)
+    refusals = tuple(
+        dict.fromkeys([*_common_refusals(flags, toolkit, found), *_compile_refusals(flags, toolkit, found)])
+    )
+    made = dict.fromkeys(
+        (_KINDS[code.form], _made(gencode, code)) for gencode in found for code in gencode.codes
+    )
     relocatable = bool(flags.rdc) or flags.phase == "dc" or any(kind is Kind.LTO for kind, _ in made)
     if flags.phase in ("ptx", "optix-ir", "ltoir"):
         kind = {"ptx": Kind.PTX, "optix-ir": Kind.OPTIX_IR, "ltoir": Kind.LTO}[flags.phase]
@@ -228,18 +252,31 @@ def link_step(flags: Flags, units: Sequence[Sequence[Code]], toolkit: Toolkit) -
     if not real and (virtual := next((code for _, code in codes if code.form == "lto"), None)):
         message = f"Link target '{virtual}' is a virtual target that is not JIT-able; a link needs sm_NN."
         linked.refusals.append(Refusal("lto-link-target", message))
-    elif not real and lto and toolkit.version >= (12,) and any(c.kind is Kind.LTO for unit in units for c in unit):
-        linked.refusals.append(Refusal("lto-link-target", "An LTO link needs an sm_NN target; it cannot emit PTX."))
+    elif (
+        not real
+        and lto
+        and toolkit.version >= (12,)
+        and any(c.kind is Kind.LTO for unit in units for c in unit)
+    ):
+        linked.refusals.append(
+            Refusal("lto-link-target", "An LTO link needs an sm_NN target; it cannot emit PTX.")
+        )
     for target in real:
         inputs = [_link_input(unit, target, lto, toolkit) for unit in units]
         linked.targets.append(LinkTarget(_code(Kind.CUBIN, target, flags, toolkit), inputs))
         if not lto and any(code and code.kind is Kind.LTO for code in inputs):
-            message = f"For {target} an object has only LTO-IR, and the link has no -dlto ('LTO objects found')."
+            message = (
+                f"For {target} an object has only LTO-IR, and the link has no -dlto ('LTO objects found')."
+            )
             linked.refusals.append(Refusal("lto-objects-need-dlto", message))
         for code in filter(None, inputs):
             if code.kind is Kind.PTX and code.target.suffix and not _ptxas_takes(code.target, target):
-                linked.refusals.append(Refusal("link-target-missing", f"The {code} cannot be linked for {target}."))
-    for item, code in zip(linked.targets, _concatenated([item.code for item in linked.targets], flags), strict=True):
+                linked.refusals.append(
+                    Refusal("link-target-missing", f"The {code} cannot be linked for {target}.")
+                )
+    for item, code in zip(
+        linked.targets, _concatenated([item.code for item in linked.targets], flags), strict=True
+    ):
         item.code = code
     return linked
 
@@ -252,10 +289,19 @@ def _module(codes: Sequence[Code], role: Role, loader: Loader = Loader.RUNTIME) 
     return Module(tuple(map(Image, codes)), loader, role)
 
 
-def artifact_of(units: Sequence[Compiled], linked: Linked | None, toolkit: Toolkit, phase: str, optix: bool) -> Artifact:
+def artifact_of(
+    units: Sequence[Compiled], linked: Linked | None, toolkit: Toolkit, phase: str, optix: bool
+) -> Artifact:
     """The output as `judge` would see it. With no link step, that is the objects."""
     if phase in ("ptx", "optix-ir", "cubin", "fatbin"):
-        programs = tuple(_module(unit.codes, Role.PLAIN if phase == "fatbin" else Role.BARE, Loader.OPTIX if optix else Loader.DRIVER) for unit in units)
+        programs = tuple(
+            _module(
+                unit.codes,
+                Role.PLAIN if phase == "fatbin" else Role.BARE,
+                Loader.OPTIX if optix else Loader.DRIVER,
+            )
+            for unit in units
+        )
         return Artifact("the planned build", "predicted", programs)
     modules = [_module(unit.codes, Role.PLAIN) for unit in units if not unit.relocatable]
     loose = tuple(_module(unit.codes, Role.RELOCATABLE) for unit in units if unit.relocatable)
@@ -263,4 +309,6 @@ def artifact_of(units: Sequence[Compiled], linked: Linked | None, toolkit: Toolk
         modules.append(_module([target.code for target in linked.targets], Role.LINK)._replace(units=loose))
     else:
         modules += loose
-    return Artifact("the planned build", "predicted", tuple(modules), runtime=Runtime(toolkit.version, "inferred"))
+    return Artifact(
+        "the planned build", "predicted", tuple(modules), runtime=Runtime(toolkit.version, "inferred")
+    )

@@ -50,8 +50,8 @@ class Project:
 class CommandReader:
     """Finds nvcc's commands in shell lines."""
 
-    def __init__(self, env: Mapping[str, str], lenient: bool = True) -> None:
-        self.files = ResponseFiles(lenient)
+    def __init__(self, env: Mapping[str, str], files: ResponseFiles | None = None) -> None:
+        self.files = files or ResponseFiles("optional")
         self.compiler = ""
         self._extra = {name: arguments.split(env.get(name, "")) for name in EXTRA_FLAGS}
 
@@ -67,7 +67,9 @@ class CommandReader:
         def at(name: str) -> str:
             return name and os.path.normpath(os.path.join(folder, name))
 
-        optix = flags.phase == "optix-ir" or (flags.phase == "ptx" and any("optix" in w.lower() for w in words if w[:2] in ("-I", "-i", "-D")))
+        optix = flags.phase == "optix-ir" or (
+            flags.phase == "ptx" and any("optix" in w.lower() for w in words if w[:2] in ("-I", "-i", "-D"))
+        )
         return Step(flags, place, tuple(map(at, sources)), tuple(map(at, objects)), at(output), optix)
 
     def steps(self, words: Sequence[str], place: str, folder: str) -> Iterator[Step]:
@@ -137,7 +139,9 @@ def _programs(steps: list[Step], style: str) -> Iterator[Program]:
     for link in links:
         if device_links.intersection(link.objects):
             continue
-        inputs = [link._replace(flags=replace(link.flags, phase="link"))] * bool(link.sources or not link.objects and link.flags.phase == "link")
+        inputs = [link._replace(flags=replace(link.flags, phase="link"))] * bool(
+            link.sources or (not link.objects and link.flags.phase == "link")
+        )
         for name in link.objects:
             step = by_output.get(name) or by_name.get(file_name(name))
             library = re.sub(r"^lib|\.(a|lib)$", "", file_name(name))
@@ -150,7 +154,9 @@ def _programs(steps: list[Step], style: str) -> Iterator[Program]:
         left = [step for step in group if step not in used]
         # A lone PTX, cubin or fatbin is loaded by itself, and need not match the objects beside it.
         for phase in dict.fromkeys(_kind(step) for step in left):
-            yield Program([step for step in left if _kind(step) == phase], style=style if phase == "c" else "nvcc")
+            yield Program(
+                [step for step in left if _kind(step) == phase], style=style if phase == "c" else "nvcc"
+            )
 
 
 def _kind(step: Step) -> str:

@@ -1,6 +1,6 @@
 """Fixes for a verdict, least effort first. Each is judged before it is offered."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -8,6 +8,7 @@ from kernelfit.build.plan import PlanOptions, best_plan
 from kernelfit.catalog import drivers, optix, toolkits
 from kernelfit.compat import needs
 from kernelfit.compat.platform import DISABLE_JIT, FORCE_JIT, platform_of
+from kernelfit.model.code import Artifact, Kind, Loader
 from kernelfit.model.machine import Driver, Machine
 from kernelfit.model.verdict import Cause, Judgement
 from kernelfit.model.version import Version, dotted, driver_text
@@ -21,6 +22,13 @@ STALE_CACHE = (
 _DRIVER_BOUND = (Cause.DRIVER_OLDER_THAN_GPU, Cause.DRIVER_DROPPED_GPU, Cause.DRIVER_BROKEN)
 
 
+def options_for(artifacts: Sequence[Artifact]) -> PlanOptions:
+    """A rebuild keeps LTO where there was LTO, and is for OptiX where all the code is."""
+    shapes = [shape for artifact in artifacts for shape in artifact.groups]
+    lto = any(code.kind is Kind.LTO for shape in shapes for unit in shape.units for code in unit)
+    return PlanOptions(lto=lto, optix=bool(shapes) and all(shape.loader is Loader.OPTIX for shape in shapes))
+
+
 @lru_cache(maxsize=1024)
 def rebuild(machine: Machine, toolkit: Version | None, options: PlanOptions) -> str | None:
     """Flags that serve the machine: with the toolkit that built the code if it can, else with another."""
@@ -28,10 +36,12 @@ def rebuild(machine: Machine, toolkit: Version | None, options: PlanOptions) -> 
     plan = best_plan([machine], options, prefer)
     if plan.unserved:
         return None
-    using = "" if plan.toolkit is prefer else f" with {plan.toolkit}" + f" in place of {prefer}" * bool(prefer)
+    using = (
+        "" if plan.toolkit is prefer else f" with {plan.toolkit}" + f" in place of {prefer}" * bool(prefer)
+    )
     if options.optix:
         target = plan.targets.virtual[0].digits
-        return f"Rebuild the OptiX programs{using} with -arch=compute_{target} (CMake: {target}-virtual). {STALE_CACHE}"
+        return f"Rebuild the OptiX programs{using}, passing -arch=compute_{target} (CMake: {target}-virtual). {STALE_CACHE}"
     if options.lto:
         return f"Rebuild{using}: compile with {' '.join(plan.compile)} and link with {' '.join(plan.link)}."
     spellings = f"CMake: {plan.cmake_architectures}; torch: {plan.torch_arch_list}"
@@ -51,7 +61,9 @@ def _driver_fixes(machine: Machine, judgement: Judgement, rejudge: Rejudge) -> I
 
     def helps(changed: Machine) -> bool:
         after = rejudge(changed)
-        fewer = {problem.cause for problem in after.problems} < {problem.cause for problem in judgement.problems}
+        fewer = {problem.cause for problem in after.problems} < {
+            problem.cause for problem in judgement.problems
+        }
         return after.verdict.loads or (fewer and bool(after.selected))
 
     if not helps(replace(machine, driver=Driver.release(oldest), compat=None)):
@@ -64,12 +76,17 @@ def _driver_fixes(machine: Machine, judgement: Judgement, rejudge: Rejudge) -> I
         yield f"Update the driver to {driver_text(oldest)} or newer{limit}."
         # Data-centre drivers for Linux have three numbers, and those for Windows two.
         linux = machine.os != "windows" and (len(machine.driver.number) == 3 or machine.driver.earliest)
-        if branch and linux and machine.market == "datacenter" and helps(replace(machine, compat=branch.cuda)):
+        if (
+            branch
+            and linux
+            and machine.market == "datacenter"
+            and helps(replace(machine, compat=branch.cuda))
+        ):
             package = "cuda-compat-" + dotted(branch.cuda).replace(".", "-")
             yield f"Or keep the driver, and put NVIDIA's {package} package on the library path, if it lists this driver."
 
 
-def _older_sdk(machine: Machine) -> Iterator[str]:
+def older_sdk(machine: Machine) -> Iterator[str]:
     platform = platform_of(machine)
     served = [sdk for sdk in optix.all_sdks() if platform.meets(needs.optix_sdk(sdk.version, platform.os))]
     if served:
@@ -90,7 +107,7 @@ def remedies(
         yield f"Use a build for {machine.host_cpu}."
     yield from _driver_fixes(machine, judgement, rejudge)
     if Cause.OPTIX_SDK in causes:
-        yield from _older_sdk(machine)
+        yield from older_sdk(machine)
     if not causes or causes - {Cause.HOST_CPU, Cause.OPTIX_SDK, *_DRIVER_BOUND}:
         usable = replace(machine, driver=None, compat=None) if causes & set(_DRIVER_BOUND) else machine
         if flags := rebuild(replace(usable, gpu=None, optix_sdk=None), toolkit, options):

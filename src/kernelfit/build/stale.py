@@ -51,7 +51,11 @@ def _numbers(value: str) -> _Numbers:
     """The targets that a value names, if it is a list of targets or holds nvcc's flags."""
     items = re.findall(r"\b(?:sm|compute|lto)_\d+[af]?", value) or re.split(r"[;,\s]+", value.strip())
     targets = [Target.match(re.sub(r"(?i)-real$|-virtual$|\+ptx$", "", item)) for item in items]
-    return frozenset(t.number for t in targets if t) if all(t and toolkits.knowing(t) for t in targets) else frozenset()
+    return (
+        frozenset(t.number for t in targets if t)
+        if all(t and toolkits.knowing(t) for t in targets)
+        else frozenset()
+    )
 
 
 def _shown(numbers: _Numbers) -> str:
@@ -86,11 +90,17 @@ def _settings(tree: Tree, env: Mapping[str, str]) -> list[_Setting]:
         with suppress(InputError):
             pairs = ((call.line, pair) for call in calls(text, str(path)) for pair in _assignments(call))
             found += [(_kind(path, tree), path, line, *pair) for line, pair in pairs]
-    for path in (header for depth in ("", "*/", "*/*/") for header in tree.folder.glob(f"{depth}*[cC]onfig*.h")):
+    for path in (
+        header for depth in ("", "*/", "*/*/") for header in tree.folder.glob(f"{depth}*[cC]onfig*.h")
+    ):
         lines = enumerate(map(_DEFINE.match, read_text(path).split("\n")), 1)
         found += [("generated", path, number, match[1], match[2].strip()) for number, match in lines if match]
     cache = tree.folder / "CMakeCache.txt"
-    found += [("cache", cache, line, name, value) for name, (line, kind, value) in tree.cache.items() if kind != "STATIC"]
+    found += [
+        ("cache", cache, line, name, value)
+        for name, (line, kind, value) in tree.cache.items()
+        if kind != "STATIC"
+    ]
     read = {"CUDAARCHS", *re.findall(r"ENV\{(\w+)\}", everything), *tree.cache}
     found += [("environment", None, 0, name, value) for name, value in env.items() if name in read]
 
@@ -132,13 +142,23 @@ def _old_values(
     named = [step for step in tree.steps if step.flags.names_targets and not isinstance(step.flags.arch, str)]
     built = {_step_numbers(step, toolkit): step for step in reversed(named) if step.sources}
     for numbers, step in built.items():
-        holders = sorted((s for s in settings if s.path and s.numbers == numbers), key=lambda s: _ORDER.index(s.kind))
-        others = [s for s in settings if s.numbers not in built and (s.kind != "cache" or s.numbers != default)]
+        holders = sorted(
+            (s for s in settings if s.path and s.numbers == numbers), key=lambda s: _ORDER.index(s.kind)
+        )
+        others = [
+            s for s in settings if s.numbers not in built and (s.kind != "cache" or s.numbers != default)
+        ]
         asked = [s for s in others if s.kind == "environment"]
         if not holders:
             for changed in [s for s in others if _newer(s.path, tree.generated)][:1]:
                 message = f"The build files still compile for {_shown(numbers)}, but {changed}."
-                yield Finding(RULE, Severity.WARNING, message, Correction(f"cmake {build} && cmake --build {build}"), step.place)
+                yield Finding(
+                    RULE,
+                    Severity.WARNING,
+                    message,
+                    Correction(f"cmake {build} && cmake --build {build}"),
+                    step.place,
+                )
             continue
         holder = holders[0]
         chosen_here = any(s.kind == "source" for s in holders) and holder.kind != "cache"
@@ -153,7 +173,9 @@ def _old_values(
     for setting in settings:
         if setting.kind == "generated" and built and not any(setting.numbers & numbers for numbers in built):
             message = f"A generated file disagrees with the compile commands: {setting}."
-            yield Finding(RULE, Severity.WARNING, message, Correction(_cure(setting, "", build)), setting.place)
+            yield Finding(
+                RULE, Severity.WARNING, message, Correction(_cure(setting, "", build)), setting.place
+            )
 
 
 def _old_outputs(tree: Tree, toolkit: Toolkit, build: str) -> Iterator[Finding]:
@@ -166,18 +188,29 @@ def _old_outputs(tree: Tree, toolkit: Toolkit, build: str) -> Iterator[Finding]:
             have = frozenset(image.code.target.number for image in open_artifact(step.output).images())
         if have and have != wanted and (have, wanted) not in seen:
             seen.add((have, wanted))
-            message = f"{step.output} was built for {_shown(have)}, but its command now asks for {_shown(wanted)}."
+            message = (
+                f"{step.output} was built for {_shown(have)}, but its command now asks for {_shown(wanted)}."
+            )
             fix = f"rm {shlex.quote(step.output)} && " * _newer(Path(step.output), tree.generated)
-            yield Finding(RULE, Severity.WARNING, message, Correction(f"{fix}cmake --build {build}"), step.output)
+            yield Finding(
+                RULE, Severity.WARNING, message, Correction(f"{fix}cmake --build {build}"), step.output
+            )
 
 
 def stale_parts(
-    tree: Tree, database: Sequence[Step], env: Mapping[str, str], toolkit: Toolkit, unserved: Sequence[tuple[Step, str]]
+    tree: Tree,
+    database: Sequence[Step],
+    env: Mapping[str, str],
+    toolkit: Toolkit,
+    unserved: Sequence[tuple[Step, str]],
 ) -> list[Finding]:
     """`database` is compile_commands.json; `unserved` pairs each step that fails the fleet with a value that would not."""
     build = shlex.quote(str(tree.folder))
     failing = {_step_numbers(step, toolkit): value for step, value in unserved}
-    findings = [*_old_values(tree, _settings(tree, env), toolkit, failing, build), *_old_outputs(tree, toolkit, build)]
+    findings = [
+        *_old_values(tree, _settings(tree, env), toolkit, failing, build),
+        *_old_outputs(tree, toolkit, build),
+    ]
     current = {step.output: _step_numbers(step, toolkit) for step in tree.steps}
     for step in database:
         numbers = _step_numbers(step, toolkit)

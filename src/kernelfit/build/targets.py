@@ -48,7 +48,9 @@ class Targets:
 
     def nvcc(self, real_form: str = "sm") -> list[str]:
         """One flag an image, which needs no quoting in any shell or build system."""
-        images = [(target, real_form) for target in self.real] + [(target, "compute") for target in self.virtual]
+        images = [(target, real_form) for target in self.real] + [
+            (target, "compute") for target in self.virtual
+        ]
         return [str(Gencode(Arch("compute", target), (Arch(form, target),))) for target, form in images]
 
     def compile_and_link(self, lto: bool, relocatable: bool = False) -> tuple[list[str], list[str]]:
@@ -67,7 +69,9 @@ class Targets:
     def torch(self) -> str:
         """torch cannot ask for PTX without its cubin, and knows no `f`."""
         suffixes = {"": "", "a": "a", "f": ""}
-        return ";".join(cc_text(t.number) + suffixes[t.suffix] + "+PTX" * (t in self.virtual) for t in self.all)
+        return ";".join(
+            cc_text(t.number) + suffixes[t.suffix] + "+PTX" * (t in self.virtual) for t in self.all
+        )
 
 
 def from_cmake(value: str) -> Targets | str:
@@ -93,7 +97,9 @@ def from_torch(value: str) -> Targets | str:
     for item in filter(None, ";".join(_TORCH_NAMES.get(name, name) for name in names).lower().split(";")):
         found = _TORCH_ITEM.fullmatch(item)
         if not found:
-            raise UsageError(f"cannot parse {item!r} in TORCH_CUDA_ARCH_LIST: write a list such as 7.5;8.6+PTX")
+            raise UsageError(
+                f"cannot parse {item!r} in TORCH_CUDA_ARCH_LIST: write a list such as 7.5;8.6+PTX"
+            )
         real.append(Target.parse(found[1]))
         virtual += real[-1:] * bool(found[2])
     return Targets.of(real, virtual)

@@ -31,7 +31,9 @@ def _folders() -> Iterator[Path]:
 
 def find_tool(name: str) -> str | None:
     """On PATH, under CUDA_HOME, or in an installed wheel."""
-    return shutil.which(name) or next(filter(None, (shutil.which(name, path=str(f)) for f in _folders())), None)
+    return shutil.which(name) or next(
+        filter(None, (shutil.which(name, path=str(f)) for f in _folders())), None
+    )
 
 
 def version_without_running(tool: str) -> Version | None:

@@ -2,10 +2,12 @@
 
 import re
 
+NAMES = (
+    r"cudart|cublas(?:lt)?|cudnn|cufftw?|curand|cusolver(?:mg)?|cusparse(?:lt)?|cutensor|cudss|cufile"
+    r"|cupti|custatevec|nccl|nvshmem|npp[a-z]*|nvjpeg|nvcomp|nvinfer|nvrtc|nvjitlink"
+)
 _LIBRARY = re.compile(
-    r"(?:lib)?(cudart|cublas(?:lt)?|cudnn|cufftw?|curand|cusolver(?:mg)?|cusparse(?:lt)?|cutensor|cudss|cufile"
-    r"|cupti|custatevec|nccl|nvshmem|npp[a-z]*|nvjpeg|nvcomp|nvinfer|nvrtc|nvjitlink)"
-    r"(?:64)?(?:_[a-z0-9_]+)?(?:[-.][0-9a-f]{8,32})?\.(?:so|dll|a|lib)\b",
+    rf"(?:lib)?({NAMES})(?:64)?(?:_[a-z0-9_]+)?(?:[-.][0-9a-f]{{8,32}})?\.(?:so|dll|a|lib)\b"
 )
 
 

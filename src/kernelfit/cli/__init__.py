@@ -38,7 +38,9 @@ class _Commands(click.Group):
             sys.exit(_CLOSED_PIPE)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(__version__, "-V", "--version", prog_name="kernelfit")
 def group() -> None:
     """Will this CUDA build run on those GPUs and drivers? If not, why, and what fixes it?

@@ -23,9 +23,13 @@ def _project_defaults() -> tuple[str | None, str | None]:
 @click.option("--strict", is_flag=True, help="Count every module that does not load, specialised or not.")
 @click.option("--matrix", is_flag=True, help="Print the support matrix, though pyproject.toml names a fleet.")
 @shared.baseline_option
-@click.option("--write-baseline", type=shared.PATH, metavar="FILE", help="Write a baseline of the gaps found.")
+@click.option(
+    "--write-baseline", type=shared.PATH, metavar="FILE", help="Write a baseline of the gaps found."
+)
 @click.option("--html", "html_path", type=shared.PATH, metavar="FILE", help="Also write a page of HTML.")
-@click.option("--markdown", "markdown_path", type=shared.PATH, metavar="FILE", help="Also write Markdown; - prints it.")
+@click.option(
+    "--markdown", "markdown_path", type=shared.PATH, metavar="FILE", help="Also write Markdown; - prints it."
+)
 @click.option("-v", "--verbose", is_flag=True, help="Explain every machine, and list every file.")
 @shared.scan_options
 @shared.json_option
@@ -78,5 +82,7 @@ def command(
     if markdown_path not in (None, "-"):
         write_file(str(markdown_path), markdown.render(report).encode())
     text = markdown.render(report) if markdown_path == "-" else None
-    shared.emit(documents.check(report) if as_json else text or check_text.render(report, verbose), report.errors)
+    shared.emit(
+        documents.check(report) if as_json else text or check_text.render(report, verbose), report.errors
+    )
     return report.status

@@ -16,10 +16,16 @@ from kernelfit.report.build import lint_json, lint_text
 @click.option("--flags", metavar="FLAGS", help="Flags that go to both steps, as CMAKE_CUDA_FLAGS do.")
 @click.option("--cmake-architectures", metavar="LIST", help="A value of CUDA_ARCHITECTURES.")
 @click.option("--torch-arch-list", metavar="LIST", help="A value of TORCH_CUDA_ARCH_LIST.")
-@click.option("--toolkit", metavar="VERSION", help="The CUDA toolkit. Default: the build's, else the nvcc on PATH.")
+@click.option(
+    "--toolkit", metavar="VERSION", help="The CUDA toolkit. Default: the build's, else the nvcc on PATH."
+)
 @click.option("--optix", is_flag=True, help="Take the PTX that the build makes for OptiX programs.")
 @click.option(
-    "--fail-on", type=click.Choice(["error", "warning", "note"]), default="warning", show_default=True, help="Exit 1 from this severity up."
+    "--fail-on",
+    type=click.Choice(["error", "warning", "note"]),
+    default="warning",
+    show_default=True,
+    help="Exit 1 from this severity up.",
 )
 @shared.machine_options
 @shared.json_option
@@ -32,6 +38,8 @@ def command(path: str | None, named: shared.Named, as_json: bool, **given: Any) 
     Example:
       kernelfit lint --flags "-rdc=true -gencode arch=compute_70,code=sm_75 -dlto" --toolkit 12.4
     """
-    report = lint(path, named.resolve(), env={**os.environ, **dict(parse_env(named.settings["env"]))}, **given)
+    report = lint(
+        path, named.resolve(), env={**os.environ, **dict(parse_env(named.settings["env"]))}, **given
+    )
     shared.emit(lint_json(report) if as_json else lint_text(report))
     return report.status

@@ -21,8 +21,12 @@ Callback = Callable[..., int]
 
 PATH = click.Path(readable=False)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-env_option = click.option("--env", multiple=True, metavar="NAME=VALUE", help="A variable such as CUDA_FORCE_PTX_JIT=1.")
-baseline_option = click.option("--baseline", type=PATH, metavar="FILE", help="Accept the known gaps in this file.")
+env_option = click.option(
+    "--env", multiple=True, metavar="NAME=VALUE", help="A variable such as CUDA_FORCE_PTX_JIT=1."
+)
+baseline_option = click.option(
+    "--baseline", type=PATH, metavar="FILE", help="Accept the known gaps in this file."
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,9 @@ class Named:
 
 
 def _gpu_names(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-    names = {name.replace(" ", "") for gpu in all_gpus() for name in (*gpu.aliases, gpu.generation)} | {"local"}
+    names = {name.replace(" ", "") for gpu in all_gpus() for name in (*gpu.aliases, gpu.generation)} | {
+        "local"
+    }
     return sorted(name for name in names if name.lower().startswith(start.lower()))
 
 
@@ -60,7 +66,9 @@ _MACHINES = (
         help="A GPU: V100, rtx5090, 8.6, sm_86, ampere, g5.xlarge or local. Repeatable.",
     ),
     click.option("--driver", multiple=True, metavar="VERSION", help="A driver: 535, 555.42.06 or cuda12.5."),
-    click.option("--fleet", type=PATH, metavar="FILE", help="Machines from TOML, CSV, nvidia-smi or kubectl."),
+    click.option(
+        "--fleet", type=PATH, metavar="FILE", help="Machines from TOML, CSV, nvidia-smi or kubectl."
+    ),
     click.option("--os", metavar="linux|windows", help="The machine's system. Default: the file's."),
     click.option("--host-cpu", metavar="ARCH", help="The machine's CPU: x86_64 or aarch64."),
     env_option,
@@ -68,7 +76,9 @@ _MACHINES = (
 )
 _SCAN = (
     click.option("--exclude", multiple=True, metavar="GLOB", help="Pass over paths or names that match."),
-    click.option("-j", "--jobs", type=click.IntRange(0, 256), default=0, help="Processes. Default: one a core."),
+    click.option(
+        "-j", "--jobs", type=click.IntRange(0, 256), default=0, help="Processes. Default: one a core."
+    ),
 )
 package_option = click.option(
     "--package",

@@ -10,8 +10,12 @@ from kernelfit.report.rewrite import pack_json, pack_text
 @click.option("-o", "--output", required=True, type=shared.PATH, help="A .fatbin, .c, .o or .a file.")
 @click.option("--header", type=shared.PATH, help="Also write a C and C++ header with launch functions.")
 @click.option("--prefix", help="What each C name starts with. Default: the output's name and an underscore.")
-@click.option("--signature", "signatures", multiple=True, metavar="DECL", help='Parameter types: "f(float *x, int n)".')
-@click.option("--compress", type=click.Choice(["none", "lz4", "zstd"]), help="Default: what every driver named reads.")
+@click.option(
+    "--signature", "signatures", multiple=True, metavar="DECL", help='Parameter types: "f(float *x, int n)".'
+)
+@click.option(
+    "--compress", type=click.Choice(["none", "lz4", "zstd"]), help="Default: what every driver named reads."
+)
 @click.option("--show-steps", is_flag=True, help="Print each stage, and the command that it runs.")
 @shared.machine_options
 @shared.json_option
@@ -32,6 +36,14 @@ def command(
     Example:
       kernelfit pack examples/pack/scale.ptx -o kernels.o --header kernels.h --show-steps
     """
-    packed = pack(files, output, named.resolve(), header=header, prefix=prefix, signatures=signatures, compression=compress)
+    packed = pack(
+        files,
+        output,
+        named.resolve(),
+        header=header,
+        prefix=prefix,
+        signatures=signatures,
+        compression=compress,
+    )
     shared.emit(pack_json(packed) if as_json else pack_text(packed, show_steps))
     return packed.status

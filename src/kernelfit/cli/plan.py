@@ -14,10 +14,22 @@ from kernelfit.report.build import plan_json, plan_text
 @click.option("--no-jit", is_flag=True, help="Serve every GPU with a cubin, and embed no PTX.")
 @click.option("--lto", is_flag=True, help="Device link-time optimisation.")
 @click.option("--optix", is_flag=True, help="OptiX programs: PTX for the fleet's lowest GPU.")
-@click.option("--print", "only", type=click.Choice(["compile", "link", "cmake", "torch"]), help="Print this value alone.")
+@click.option(
+    "--print",
+    "only",
+    type=click.Choice(["compile", "link", "cmake", "torch"]),
+    help="Print this value alone.",
+)
 @shared.json_option
 def command(
-    named: shared.Named, toolkit: str | None, native: bool, no_jit: bool, lto: bool, optix: bool, only: str | None, as_json: bool
+    named: shared.Named,
+    toolkit: str | None,
+    native: bool,
+    no_jit: bool,
+    lto: bool,
+    optix: bool,
+    only: str | None,
+    as_json: bool,
 ) -> int:
     """Give the smallest set of targets that serves these machines, as flags for nvcc, CMake and torch.
 

@@ -11,11 +11,24 @@ from kernelfit.sources.scan import ScanOptions
 @click.argument("paths", nargs=-1, type=shared.PATH, metavar="PATH...")
 @shared.package_option
 @shared.env_option
-@click.option("--timeout", type=click.FloatRange(0, 86400, min_open=True), default=300, show_default=True, help="Seconds for one module.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 86400, min_open=True),
+    default=300,
+    show_default=True,
+    help="Seconds for one module.",
+)
 @click.option("-v", "--verbose", is_flag=True, help="List every file and every disagreement.")
 @shared.scan_options
 @shared.json_option
-def command(paths: tuple[str, ...], env: tuple[str, ...], timeout: float, verbose: bool, options: ScanOptions, as_json: bool) -> int:
+def command(
+    paths: tuple[str, ...],
+    env: tuple[str, ...],
+    timeout: float,
+    verbose: bool,
+    options: ScanOptions,
+    as_json: bool,
+) -> int:
     """Have the real driver load each module, and show predicted beside observed. Exit 1 where they disagree.
 
     No kernel is launched and no host code runs, but the driver does parse the files.

@@ -12,7 +12,14 @@ from kernelfit.model.version import Version, dotted
 
 _TERM = re.compile(r"(cuda|driver|arch|brand)(>=|<=|!=|=|<|>)([\w.]{1,32})", re.ASCII)
 _CUDA = re.compile(r"cuda>=(\d{1,3})\.(\d{1,3})")
-_COMPARE = {"<": operator.lt, "<=": operator.le, "=": operator.eq, "!=": operator.ne, ">=": operator.ge, ">": operator.gt}
+_COMPARE = {
+    "<": operator.lt,
+    "<=": operator.le,
+    "=": operator.eq,
+    "!=": operator.ne,
+    ">=": operator.ge,
+    ">": operator.gt,
+}
 # The brands that the driver reports for each class of GPU. It may report any of a class's.
 _BRANDS = {
     "datacenter": {"tesla", "nvidia"},
@@ -61,13 +68,21 @@ def admits(requirement: str, machine: Machine) -> bool | None:
 
 def inside(machine: Machine, compat: Version | None) -> tuple[Machine, str | None]:
     """The machine as a container with that compat package sees it, and a remark."""
-    if not compat or not machine.driver or machine.compat or machine.driver.number >= needs.cuda(compat).floor:
+    if (
+        not compat
+        or not machine.driver
+        or machine.compat
+        or machine.driver.number >= needs.cuda(compat).floor
+    ):
         return machine, None
     package = f"The image's CUDA {dotted(compat)} forward-compatibility package"
     upgraded = replace(machine, compat=compat)
     if compat_applies(upgraded):
         return upgraded, f"{package} stands in for the driver's library; that works on data-centre GPUs only."
-    return machine, f"{package} does not work on this GPU; if the container loads it, CUDA fails with error 804."
+    return (
+        machine,
+        f"{package} does not work on this GPU; if the container loads it, CUDA fails with error 804.",
+    )
 
 
 def started(judgement: Judgement, machine: Machine, requirement: str, compat: Version | None) -> Judgement:

@@ -66,7 +66,9 @@ def _live_groups(artifact: Artifact, strict: bool) -> list[_Group]:
         groups = []
         for shape, modules in artifact.groups.items():
             # Specialised modules come by the thousand, and many are empty; the largest few tell enough.
-            tried = nlargest(4, modules, key=_bulk) if shape in optional and len(modules) >= LARGE else modules
+            tried = (
+                nlargest(4, modules, key=_bulk) if shape in optional and len(modules) >= LARGE else modules
+            )
             live = (module for module in tried if _defines_something(artifact, module))
             # In a large library one module with code speaks for its group, so that a check unpacks little.
             kept = list(live) if strict or len(artifact.modules) < LARGE else modules if any(live) else []
@@ -91,7 +93,9 @@ def condensed(artifact: Artifact, strict: bool = False) -> Artifact:
 
 
 def _absent(link: Module, cubin: Code) -> list[Module]:
-    return [unit for unit in link.units if not any(fit.linkable(code, cubin.target.number) for code in unit.codes)]
+    return [
+        unit for unit in link.units if not any(fit.linkable(code, cubin.target.number) for code in unit.codes)
+    ]
 
 
 def _has_cubin(selection: Selection) -> bool:
@@ -100,11 +104,17 @@ def _has_cubin(selection: Selection) -> bool:
 
 def _listed_selection(artifact: Artifact, selection: Selection) -> Selection:
     """What a listing omits can turn a failure into a load, and JIT into native."""
-    if not artifact.omitted or _has_cubin(selection) or (selection.verdict.loads and "cubin" not in artifact.omitted):
+    if (
+        not artifact.omitted
+        or _has_cubin(selection)
+        or (selection.verdict.loads and "cubin" not in artifact.omitted)
+    ):
         return selection
     names = {"cubin": "cubins", "ptx": "PTX", "relocatable": "relocatable code"}
     omitted = " and ".join(names[kind] for kind in sorted(artifact.omitted))
-    return Selection(Verdict.UNKNOWN, missing=f"the {omitted} that this listing leaves out: run `cuobjdump -all`")
+    return Selection(
+        Verdict.UNKNOWN, missing=f"the {omitted} that this listing leaves out: run `cuobjdump -all`"
+    )
 
 
 def _lacks(linked: set[str], unit: Symbols | None) -> bool:
@@ -121,7 +131,9 @@ def _left_out(artifact: Artifact, group: _Group, selection: Selection) -> Iterat
         have = set(linked.kernels) if linked else set()
         lost = [unit for unit in absent if _lacks(have, artifact.symbols(unit))]
         if lost and (linked is not None or artifact.format == "predicted"):
-            reason = f"The device link for {picked.target} left out objects that have no code for that target."
+            reason = (
+                f"The device link for {picked.target} left out objects that have no code for that target."
+            )
             problem = Problem(Cause.DEVICE_LINK, reason, error_codes.lookup("runtime", NOT_FOUND))
             yield replace(group, modules=lost), Selection(Verdict.FAILS, problem=problem)
             if not have and (linked is not None or len(lost) == len(module.units)):
@@ -139,9 +151,13 @@ def _outcomes(artifact: Artifact, groups: list[_Group], platform: Platform) -> I
             continue
         if shape.role is Role.LINK and not selection.picked and selection.problem:
             if not shape.units and artifact.format.endswith("object"):
-                selection = Selection(Verdict.UNKNOWN, missing="the objects of this device link: check the program")
+                selection = Selection(
+                    Verdict.UNKNOWN, missing="the objects of this device link: check the program"
+                )
             elif links > 1 and selection.problem.cause is Cause.DEVICE_LINK:
-                selection = Selection(Verdict.UNKNOWN, missing="which objects belong to each of its device links")
+                selection = Selection(
+                    Verdict.UNKNOWN, missing="which objects belong to each of its device links"
+                )
         yield group, selection
 
 
@@ -149,7 +165,9 @@ def prediction(artifact: Artifact, module: Module, machine: Machine) -> Selectio
     """`select`, with what only the file shows: a device link that is hollow. None for the empty stub of a link."""
     if module.role is Role.LINK and not _defines_something(artifact, module):
         return None
-    *_, (_, last) = _outcomes(artifact, [_Group(module.shape, [module], False)], platform_of(machine, artifact.os))
+    *_, (_, last) = _outcomes(
+        artifact, [_Group(module.shape, [module], False)], platform_of(machine, artifact.os)
+    )
     return last
 
 
@@ -169,7 +187,9 @@ def _deciding(outcomes: list[_Outcome]) -> tuple[list[_Outcome], int]:
     deciding = [outcome for outcome in standard if not excused(*outcome)]
     if not any(selection.verdict.loads for _, selection in deciding):
         deciding += [outcome for outcome in loading if outcome[1].verdict is Verdict.NATIVE] or loading
-    idle = (group for group, selection in outcomes if not selection.verdict.loads and excused(group, selection))
+    idle = (
+        group for group, selection in outcomes if not selection.verdict.loads and excused(group, selection)
+    )
     return deciding, sum(len(group.modules) for group in idle)
 
 
@@ -228,7 +248,9 @@ def _judge(artifact: Artifact, machine: Machine, strict: bool) -> Judgement:
     if len(deciding) > 1 and (older := problems.get(Cause.GPU_OLDER)):
         above = (g.shape.codes for g, s in deciding if s.problem and s.problem.cause is Cause.GPU_OLDER)
         problems[older.cause] = replace(older, reason=missing_target(sum(above, ()), platform).reason)
-    failing = [m for group, selection in deciding if selection.verdict is Verdict.FAILS for m in group.modules]
+    failing = [
+        m for group, selection in deciding if selection.verdict is Verdict.FAILS for m in group.modules
+    ]
     loaded = (code for _, selection in outcomes if selection.verdict.loads for code in selection.picked)
     oldest = max(before.oldest_driver, *(selection.oldest_driver for selection in selections))
     return Judgement(
@@ -236,7 +258,9 @@ def _judge(artifact: Artifact, machine: Machine, strict: bool) -> Judgement:
         tuple(problems.values()),
         () if before.problems else unique(sorted(loaded, key=fit.rank, reverse=True)),
         unique([*before.missing, *filter(None, (selection.missing for selection in selections))]),
-        unique([*artifact.notes, *catalogue_notes(artifact, machine), *(n for s in selections for n in s.notes)]),
+        unique(
+            [*artifact.notes, *catalogue_notes(artifact, machine), *(n for s in selections for n in s.notes)]
+        ),
         unique(warning for selection in selections for warning in selection.warnings),
         () if oldest == NEVER_SURE else oldest,
         specialised,

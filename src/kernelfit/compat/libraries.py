@@ -48,9 +48,13 @@ def _closures(files: Mapping[str, Linkage]) -> dict[str, frozenset[str]]:
 def _two_majors(files: Mapping[str, Linkage]) -> Iterator[Clash]:
     closures = _closures(files)
     reported = set()
-    for path, linkage in sorted(files.items(), key=lambda item: nvidia_library(file_name(item[0])) is not None):
+    for path, linkage in sorted(
+        files.items(), key=lambda item: nvidia_library(file_name(item[0])) is not None
+    ):
         majors: dict[str | None, dict[str, str]] = {}
-        for name in sorted({name for library in linkage.needed for name in closures.get(library.lower(), ())}):
+        for name in sorted(
+            {name for library in linkage.needed for name in closures.get(library.lower(), ())}
+        ):
             if found := _MAJOR.search(name):
                 majors.setdefault(nvidia_library(name), {})[found[1] or found[2]] = name
         for names in majors.values():
@@ -58,17 +62,25 @@ def _two_majors(files: Mapping[str, Linkage]) -> Iterator[Clash]:
             if len(names) > 1 and both not in reported:
                 reported.add(both)
                 reason = f"{file_name(path)} loads both {both} into one process."
-                yield Clash(Cause.LIBRARIES, path, reason, "Install builds that were made with one CUDA major.")
+                yield Clash(
+                    Cause.LIBRARIES, path, reason, "Install builds that were made with one CUDA major."
+                )
 
 
 def _old_jitlink(files: Mapping[str, Linkage]) -> Iterator[Clash]:
-    bundled = [linkage.compiler[1] for linkage in files.values() if linkage.compiler and linkage.compiler[0] == "nvJitLink"]
+    bundled = [
+        linkage.compiler[1]
+        for linkage in files.values()
+        if linkage.compiler and linkage.compiler[0] == "nvJitLink"
+    ]
     for path, linkage in files.items():
         wanted = linkage.jitlink
         have = max((version for version in bundled if wanted and version[0] == wanted[0]), default=None)
         if wanted and have and have < wanted:
             reason = f"{file_name(path)} calls nvJitLink {dotted(wanted)}, and the one beside it is {dotted(have)}."
-            yield Clash(Cause.LIBRARIES, path, reason, f"Install nvJitLink {dotted(wanted)} or a later {wanted[0]}.x.")
+            yield Clash(
+                Cause.LIBRARIES, path, reason, f"Install nvJitLink {dotted(wanted)} or a later {wanted[0]}.x."
+            )
 
 
 def mismatches(files: Mapping[str, Linkage]) -> list[Clash]:

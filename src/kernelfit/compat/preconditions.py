@@ -31,7 +31,11 @@ class Preconditions:
 
 
 def _from(need: Need) -> str:
-    return "a driver newer than any known" if need.sure == needs.NEVER_SURE else f"driver {driver_text(need.sure)} or newer"
+    return (
+        "a driver newer than any known"
+        if need.sure == needs.NEVER_SURE
+        else f"driver {driver_text(need.sure)} or newer"
+    )
 
 
 def _gpu_and_driver(found: Preconditions, machine: Machine, api: str) -> None:
@@ -67,8 +71,12 @@ def _compat_package(machine: Machine, api: str) -> Iterator[Problem]:
 def _runtime(found: Preconditions, version: Version, platform: Platform) -> None:
     need = needs.runtime(version, platform.os)
     error: CudaError = error_codes.lookup("runtime", INSUFFICIENT_DRIVER)
-    reason = f"The CUDA {dotted(version)} runtime needs {_from(need)}, and refuses {platform.label.rstrip(',')}."
-    found.demand(platform, need, Problem(Cause.RUNTIME_NEWER, reason, error), f"run the CUDA {dotted(version)} runtime")
+    reason = (
+        f"The CUDA {dotted(version)} runtime needs {_from(need)}, and refuses {platform.label.rstrip(',')}."
+    )
+    found.demand(
+        platform, need, Problem(Cause.RUNTIME_NEWER, reason, error), f"run the CUDA {dotted(version)} runtime"
+    )
 
 
 def preconditions(artifact: Artifact, machine: Machine) -> Preconditions:

@@ -1,10 +1,11 @@
 """One verdict for many artifacts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from kernelfit.compat.judge import combine, unique
+from kernelfit.compat.judge import combine, judge, unique
 from kernelfit.compat.specialised import family
-from kernelfit.model.code import file_name
+from kernelfit.model.code import Artifact, file_name
+from kernelfit.model.machine import Machine
 from kernelfit.model.verdict import Cause, Judgement, Problem, Verdict
 
 
@@ -51,3 +52,9 @@ def roll_up(judgements: Sequence[Judgement]) -> Judgement:
         sum(judgement.specialised for judgement in counted),
         sum(judgement.failing for judgement in counted),
     )
+
+
+def roll_up_artifacts(artifacts: Iterable[Artifact], machine: Machine) -> Judgement:
+    judged = {artifact.path: judge(artifact, machine) for artifact in artifacts}
+    replaced = stand_ins(judged)
+    return roll_up([judgement for path, judgement in judged.items() if path not in replaced])

@@ -50,7 +50,9 @@ def _best(codes: Iterable[Code]) -> Code | None:
 
 def _for_link(codes: Sequence[Code], platform: Platform) -> Selection:
     """Code that is not linked yet: could a link for this GPU use it?"""
-    sure = [code for code in codes if code.kind is not Kind.OTHER and fit.fits(code, platform.cc, platform.cuda)]
+    sure = [
+        code for code in codes if code.kind is not Kind.OTHER and fit.fits(code, platform.cc, platform.cuda)
+    ]
     best = _best(code for code in sure if code.kind is not Kind.PTX) or _best(sure)
     if best:
         note = "Relocatable code is judged by whether a device link for this GPU could use it."
@@ -151,7 +153,9 @@ class _Rules:
             reason = f"By a known fault, {platform.label} {takes}, and fails on it. {mends}"
             error = replace(self._error(INVALID_IMAGE), code=None)
             return Selection(Verdict.FAILS, (lto,), Problem(Cause.LTO_FLAGS, reason, error))
-        warning = f"This driver {takes}. NVIDIA never promised that to work, and driver 526.67 fails on it. {mends}"
+        warning = (
+            f"This driver {takes}. NVIDIA never promised that to work, and driver 526.67 fails on it. {mends}"
+        )
         return Selection(Verdict.JIT, (lto,), warnings=(warning,), oldest_driver=mended.sure if best else ())
 
     def _demands(self, code: Code) -> Iterable[tuple[Need, Cause, int, str]]:
@@ -190,7 +194,9 @@ class _Rules:
             return _unknown(platform.doubt(doubts[0]), code)
         if code.kind is Kind.PTX and code.version is None and platform.number is not None:
             return _unknown("the ISA version of the PTX, which `cuobjdump -all` shows", code)
-        return Selection(Verdict.NATIVE if code.kind is Kind.CUBIN else Verdict.JIT, (code,), oldest_driver=oldest)
+        return Selection(
+            Verdict.NATIVE if code.kind is Kind.CUBIN else Verdict.JIT, (code,), oldest_driver=oldest
+        )
 
     def relink(self, shape: Shape) -> Selection:
         """With no fitting cubin, the driver links the relocatable units again. Every unit must serve."""
@@ -206,7 +212,9 @@ class _Rules:
                 f"No linked cubin runs on {self.platform.gpu}, and the driver cannot link again "
                 "because only some of the objects have code for it."
             )
-            return self._fails(Cause.DEVICE_LINK, reason, NOT_FOUND if self.platform.force_jit else INVALID_SOURCE)
+            return self._fails(
+                Cause.DEVICE_LINK, reason, NOT_FOUND if self.platform.force_jit else INVALID_SOURCE
+            )
         return Selection(
             Verdict.JIT,
             tuple(dict.fromkeys(code for selection in found for code in selection.picked)),
@@ -231,7 +239,9 @@ class _Rules:
             if old and platform.force_jit != "CUDA_FORCE_PTX_JIT":
                 error = NO_JIT_LIBRARY if error == NOT_FOUND else INVALID_IMAGE
             if all(code.kind is Kind.LTO for code in codes):
-                return self._fails(Cause.LTO_FLAGS, "The module holds only LTO-IR, which no driver loads.", error)
+                return self._fails(
+                    Cause.LTO_FLAGS, "The module holds only LTO-IR, which no driver loads.", error
+                )
             codes = [code for code in codes if code.kind is not Kind.LTO]
         problem = missing_target(codes, platform)
         if self.bare and codes[0].kind is Kind.PTX:
@@ -252,7 +262,9 @@ def _optix(code: Code, platform: Platform) -> Selection:
         return _unknown(f"whether OptiX takes {code} on {platform.gpu}; build for the plain target", code)
     if code.kind is Kind.PTX:
         need = needs.ptx(code.version or ())
-        warning = f"The PTX is newer than {platform.label}. OptiX has taken such PTX, but may refuse new features."
+        warning = (
+            f"The PTX is newer than {platform.label}. OptiX has taken such PTX, but may refuse new features."
+        )
         warnings = () if platform.meets(need) else (warning,)
         return Selection(Verdict.JIT, (code,), warnings=warnings)
     # OptiX-IR came with CUDA 11.7.

@@ -47,7 +47,11 @@ class Cuda:
     def path(self) -> str:
         """The file that the loader really took, with links followed."""
         maps = Path("/proc/self/maps")
-        found = re.search(r"(?m) (/.*/libcuda\.so[^/\n]*)$", maps.read_text(errors="replace")) if maps.exists() else None
+        found = (
+            re.search(r"(?m) (/.*/libcuda\.so[^/\n]*)$", maps.read_text(errors="replace"))
+            if maps.exists()
+            else None
+        )
         return os.path.realpath(found[1]) if found else str(self.api._name)
 
     def _integer(self, call: str, *arguments: object) -> int:
@@ -64,7 +68,12 @@ class Cuda:
     def facts(self) -> Json:
         error = self.api.cuInit(0)
         gpus = [self._gpu(ordinal) for ordinal in range(0 if error else self._integer("cuDeviceGetCount"))]
-        return {"libcuda": self.path(), "api": self._integer("cuDriverGetVersion"), "error": error, "gpus": gpus}
+        return {
+            "libcuda": self.path(),
+            "api": self._integer("cuDriverGetVersion"),
+            "error": error,
+            "gpus": gpus,
+        }
 
     def use(self, ordinal: int) -> int:
         """Make a context on that GPU current. Like the calls below, it gives the driver's error code."""
@@ -77,8 +86,13 @@ class Cuda:
 
     def load_module(self, module: c_void_p, image: bytes) -> tuple[int, str]:
         log = ctypes.create_string_buffer(_LOG_BYTES)
-        keys, values = (c_int * 2)(_ERROR_LOG, _ERROR_LOG_SIZE), (c_size_t * 2)(ctypes.addressof(log), _LOG_BYTES)
-        return self.api.cuModuleLoadDataEx(byref(module), c_char_p(image), 2, keys, values), log.value.decode(errors="replace")
+        keys, values = (
+            (c_int * 2)(_ERROR_LOG, _ERROR_LOG_SIZE),
+            (c_size_t * 2)(ctypes.addressof(log), _LOG_BYTES),
+        )
+        return self.api.cuModuleLoadDataEx(byref(module), c_char_p(image), 2, keys, values), log.value.decode(
+            errors="replace"
+        )
 
     def load_link(self, library: c_void_p, module: c_void_p, linked: bytes, units: Sequence[bytes]) -> int:
         """A device link and its units, in the wrapper that the runtime hands over. It needs a CUDA 12 driver."""
@@ -96,8 +110,15 @@ class Cuda:
             return None
         count = self._integer("cuModuleGetFunctionCount", module)
         handles = (c_void_p * count)()
-        return None if count and self.api.cuModuleEnumerateFunctions(handles, c_uint(count), module) else list(handles)
+        return (
+            None
+            if count and self.api.cuModuleEnumerateFunctions(handles, c_uint(count), module)
+            else list(handles)
+        )
 
     def built_for(self, kernel: int) -> list[int]:
         """A kernel's virtual and real architecture."""
-        return [self._integer("cuFuncGetAttribute", key, c_void_p(kernel)) for key in (_PTX_VERSION, _BINARY_VERSION)]
+        return [
+            self._integer("cuFuncGetAttribute", key, c_void_p(kernel))
+            for key in (_PTX_VERSION, _BINARY_VERSION)
+        ]

@@ -35,7 +35,9 @@ class Child:
             env={**env, "PYTHONPATH": path},
         )
 
-    def ask(self, seconds: float, ask: str, parts: Sequence[bytes | memoryview] = (), **more: object) -> dict[str, Any]:
+    def ask(
+        self, seconds: float, ask: str, parts: Sequence[bytes | memoryview] = (), **more: object
+    ) -> dict[str, Any]:
         process, replies = self._process, list[bytes]()
 
         def exchange() -> None:

@@ -20,7 +20,10 @@ class _ContextOptions(ctypes.Structure):
 
 class _PipelineOptions(ctypes.Structure):
     _fields_ = (
-        *((name, c_int) for name in ("motion_blur", "graph_flags", "payloads", "attributes", "exception_flags")),
+        *(
+            (name, c_int)
+            for name in ("motion_blur", "graph_flags", "payloads", "attributes", "exception_flags")
+        ),
         ("parameters", c_char_p),
         ("rest", c_int * 16),
     )
@@ -49,7 +52,9 @@ class Optix:
         self._table = table
         self._context = c_void_p()
         self._messages: list[bytes] = []
-        self._callback = _Callback(lambda level, tag, text, _: self._messages.append(b"[%d][%s]: %s" % (level, tag, text)))
+        self._callback = _Callback(
+            lambda level, tag, text, _: self._messages.append(b"[%d][%s]: %s" % (level, tag, text))
+        )
 
     @classmethod
     def start(cls) -> "Optix | None":
@@ -72,7 +77,15 @@ class Optix:
         module, defaults = c_void_p(), ctypes.create_string_buffer(128)
         pipeline = _PipelineOptions(payloads=32, attributes=8, parameters=(parameters or "params").encode())
         code = self._call(
-            _CREATE_MODULE, self._context, defaults, byref(pipeline), program, len(program), None, None, byref(module)
+            _CREATE_MODULE,
+            self._context,
+            defaults,
+            byref(pipeline),
+            program,
+            len(program),
+            None,
+            None,
+            byref(module),
         )
         if not code:
             self._call(_DESTROY_MODULE, module)

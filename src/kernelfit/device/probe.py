@@ -72,7 +72,11 @@ def _without_library(found: Probe, root: Path) -> Probe:
         hint = f"; if this container's host has one, {_GIVE_GPU}" * contained
         return replace(found, problem=f"no NVIDIA driver: its CUDA library was not found{hint}")
     if contained:
-        return replace(found, problem=f"the host has a driver, but this container lacks the GPU: {_GIVE_GPU}", broken=True)
+        return replace(
+            found,
+            problem=f"the host has a driver, but this container lacks the GPU: {_GIVE_GPU}",
+            broken=True,
+        )
     problem = "the kernel module is loaded, but libcuda.so.1 is not on the library path: install the driver's libraries"
     return replace(found, problem=problem, broken=True)
 
@@ -84,7 +88,11 @@ def _fault(facts: Mapping[str, Any], found: Probe, env: Mapping[str, str], root:
         return f"{path} is the toolkit's stub, for linking only: take its folder off LD_LIBRARY_PATH"
     if code == COMPAT_UNSUPPORTED:
         return f"{path} is a forward-compatibility package, which this GPU cannot use: take it off the library path"
-    if code == DRIVER_MISMATCH or facts.get("nvml_error") == _NVML_MISMATCH or (library and module and library != module):
+    if (
+        code == DRIVER_MISMATCH
+        or facts.get("nvml_error") == _NVML_MISMATCH
+        or (library and module and library != module)
+    ):
         cure = "take it off the library path" if "compat" in path else "reboot, or install the driver again"
         return f"{path} does not match the kernel module{f' ({module})' * bool(module)}: {cure}"
     if code != NO_DEVICE:
@@ -94,10 +102,14 @@ def _fault(facts: Mapping[str, Any], found: Probe, env: Mapping[str, str], root:
         return f"the driver shows no GPU, with CUDA_VISIBLE_DEVICES={env['CUDA_VISIBLE_DEVICES']!r}"
     if any((root / name).exists() for name in _CONTAINER_SIGNS):
         return f"this container has the driver's library, but no GPU: {_GIVE_GPU}"
-    return "the driver sees no GPU" + ": its kernel module is not loaded" * (not module and os.name == "posix")
+    return "the driver sees no GPU" + ": its kernel module is not loaded" * (
+        not module and os.name == "posix"
+    )
 
 
-def _machine(gpu: Mapping[str, Any], facts: Mapping[str, Any], found: Probe, env: Mapping[str, str]) -> Machine:
+def _machine(
+    gpu: Mapping[str, Any], facts: Mapping[str, Any], found: Probe, env: Mapping[str, str]
+) -> Machine:
     library, number = _library_version(facts["libcuda"]), facts.get("nvml_driver") or found.kernel_module
     # A Jetson's driver number says nothing of its CUDA version.
     number = None if gpu["cc"] in gpus.jetson_ccs() else number or library

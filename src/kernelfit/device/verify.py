@@ -88,7 +88,9 @@ def _observation(reply: Mapping[str, Any], module: Module) -> Observation:
 class Verifier:
     """One GPU. A child that crashes or hangs is replaced for the next module."""
 
-    def __init__(self, machine: Machine, ordinal: int, env: Mapping[str, str], cache: str, seconds: float) -> None:
+    def __init__(
+        self, machine: Machine, ordinal: int, env: Mapping[str, str], cache: str, seconds: float
+    ) -> None:
         self._machine, self._ordinal, self._seconds = machine, ordinal, seconds
         # An empty cache shows when the driver compiles, and eager loading makes it do so at once.
         settings = {"CUDA_CACHE_PATH": cache, "CUDA_CACHE_DISABLE": "0", "CUDA_CACHE_MAXSIZE": str(1 << 31)}
@@ -112,7 +114,9 @@ class Verifier:
         try:
             if module.loader is not Loader.OPTIX:
                 reply = self._started().ask(self._seconds, "load", parts, link=module.role is Role.LINK)
-                return _observation(reply | {"error": NOT_FOUND} if has_kernels and reply.get("empty") else reply, module)
+                return _observation(
+                    reply | {"error": NOT_FOUND} if has_kernels and reply.get("empty") else reply, module
+                )
             name = ptx.launch_parameters(ptx_text(contents.view)) if module.codes[0].kind is Kind.PTX else ""
             return _observation(self._started().ask(self._seconds, "compile", parts, parameters=name), module)
         except Stopped as stop:

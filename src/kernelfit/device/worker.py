@@ -28,7 +28,11 @@ def _load(cuda: Cuda, parts: list[bytes], link: bool) -> Json:
     if link and not hasattr(cuda.api, "cuLibraryLoadData"):
         return {"skipped": "a driver before CUDA 12 takes a device link only from the runtime"}
     library, module, start = c_void_p(), c_void_p(), time.perf_counter()
-    code, log = (cuda.load_link(library, module, parts[0], parts[1:]), "") if link else cuda.load_module(module, parts[0])
+    code, log = (
+        (cuda.load_link(library, module, parts[0], parts[1:]), "")
+        if link
+        else cuda.load_module(module, parts[0])
+    )
     reply = {"error": code, "log": log, "seconds": time.perf_counter() - start, "compiled": _took_cache()}
     if not code:
         kernels = cuda.kernels(module)

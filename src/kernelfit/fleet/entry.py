@@ -15,7 +15,7 @@ FIELDS = ("name", "hosts", "gpu", "cc", "driver", "os", "host_cpu", "compat", "e
 def _text(entry: Mapping[str, object], key: str) -> str:
     value = entry.get(key, "")
     if isinstance(value, bool) or not isinstance(value, str | int):
-        raise UsageError(f"`{key}` must be text, such as {key} = \"...\"")
+        raise UsageError(f'`{key}` must be text, such as {key} = "..."')
     return str(value).strip()
 
 
@@ -29,16 +29,22 @@ def _gpus(name: str, capability: str) -> tuple[Machine, ...]:
     if cc is None:
         raise UsageError(f"{capability!r} is not a compute capability")
     known = next((gpu for gpu in gpu_names.search(name) if gpu.cc == cc), None)
-    return (Machine(cc, name or f"sm_{cc}", host_cpu=known and known.host_cpu, market=known and known.market),)
+    return (
+        Machine(cc, name or f"sm_{cc}", host_cpu=known and known.host_cpu, market=known and known.market),
+    )
 
 
 def configured(machine: Machine, entry: Mapping[str, object]) -> Machine:
     """The machine with the driver, system and other settings that the entry gives."""
-    driver, os, cpu, compat, sdk = (_text(entry, key) for key in ("driver", "os", "host_cpu", "compat", "optix_sdk"))
+    driver, os, cpu, compat, sdk = (
+        _text(entry, key) for key in ("driver", "os", "host_cpu", "compat", "optix_sdk")
+    )
     env = entry.get("env", ())
     if not isinstance(env, dict | list | tuple):
         raise UsageError("`env` must be a table of variables")
-    assignments = [f"{name}={value}" for name, value in env.items()] if isinstance(env, dict) else map(str, env)
+    assignments = (
+        [f"{name}={value}" for name, value in env.items()] if isinstance(env, dict) else map(str, env)
+    )
     return replace(
         machine,
         driver=settings.parse_driver(driver) if driver else machine.driver,

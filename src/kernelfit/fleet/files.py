@@ -16,8 +16,12 @@ from kernelfit.model.machine import Machine
 
 _Placed = tuple[str, Mapping[str, object]]
 
-_TOML = re.compile(r"\[\[\s*+(?:tool\.kernelfit\.)?machines?\s*+\]\]|\[tool\.|^\s*+(?:version|machine)\s*+=", re.I | re.M)
-_BROKEN_HOST = re.compile(r"NVIDIA-SMI has failed|Failed to initialize NVML|No devices were found|not found|kernelfit: error", re.I)
+_TOML = re.compile(
+    r"\[\[\s*+(?:tool\.kernelfit\.)?machines?\s*+\]\]|\[tool\.|^\s*+(?:version|machine)\s*+=", re.I | re.M
+)
+_BROKEN_HOST = re.compile(
+    r"NVIDIA-SMI has failed|Failed to initialize NVML|No devices were found|not found|kernelfit: error", re.I
+)
 PROBE_FAILED = "No GPU on"
 _TOOL_KEYS = ("version", "machine", "gpus", "driver", "fleet", "baseline")
 
@@ -61,9 +65,13 @@ def _json(text: str, path: str) -> Iterator[_Placed]:
         if not isinstance(document, dict):
             raise UsageError("this JSON is neither Kubernetes nodes nor the output of `kernelfit probe`")
         if document.get("problem"):
-            raise UsageError(f"{PROBE_FAILED} {document.get('host')}: {document['problem']}; leave that host out")
+            raise UsageError(
+                f"{PROBE_FAILED} {document.get('host')}: {document['problem']}; leave that host out"
+            )
         if "machines" in document:
-            yield from _table_entries({"version": document.get("schema", 1), "machine": document["machines"]}, path)
+            yield from _table_entries(
+                {"version": document.get("schema", 1), "machine": document["machines"]}, path
+            )
         else:
             yield from ((f"node {entry['name']}", entry) for entry in kubernetes.entries(document))
 
@@ -139,5 +147,7 @@ def project_defaults(start: Path) -> tuple[str | None, str | None]:
     for folder in (start, *start.parents):
         if (path := folder / "pyproject.toml").is_file():
             table = _project_table(path)
-            return str(path) if table else None, str(folder / str(table["baseline"])) if "baseline" in table else None
+            return str(path) if table else None, str(
+                folder / str(table["baseline"])
+            ) if "baseline" in table else None
     return None, None

@@ -11,7 +11,9 @@ from kernelfit.model.errors import UsageError
 from kernelfit.model.machine import Machine
 from kernelfit.model.target import Target, cc_text
 
-_NOISE = re.compile(r"nvidia|geforce|tesla(?!$)|corporation|\b(?:gpus?|generation|gen|with|design|edition|lovelace)\b")
+_NOISE = re.compile(
+    r"nvidia|geforce|tesla(?!$)|corporation|\b(?:gpus?|generation|gen|with|design|edition|lovelace)\b"
+)
 # Memory sizes, form factors, MIG slices and vGPU profiles: none changes the compute capability.
 _VARIANT = re.compile(
     r"\bmig\b.*|\b\d+g[. ]\d+gb\b|(?<![a-z\d])\d{1,3} ?gi?b?\b|\b(?:sxm\d?|pci ?e|hbm\w*|nvl\d*|\d{1,2}[qcab]|grid|shared"
@@ -50,8 +52,12 @@ def _exact(words: tuple[str, ...]) -> list[Gpu]:
     if not found or "quadro" in _keys(words)[0]:
         return found
     # "RTX 6000" is the Quadro's short name, but people also mean the Ada and Blackwell cards by it.
-    spelled = next(own for own, name, gpu in _spellings() if gpu is found[0] and set(_keys(name)) & set(_keys(words)))
-    return found + [gpu for own, _, gpu in _spellings() if spelled < own and (own - spelled) & _GENERATION_WORDS]
+    spelled = next(
+        own for own, name, gpu in _spellings() if gpu is found[0] and set(_keys(name)) & set(_keys(words))
+    )
+    return found + [
+        gpu for own, _, gpu in _spellings() if spelled < own and (own - spelled) & _GENERATION_WORDS
+    ]
 
 
 def containing(name: str) -> list[Gpu]:

@@ -24,7 +24,9 @@ def driver_for_cuda(cuda: Version) -> Driver:
     if not known:
         newest = drivers.branches()[-1].cuda
         if not newest < cuda < (newest[0] + 3,):
-            raise UsageError(f"no driver reports CUDA {dotted(cuda)}; give one such as cuda12.4, or its number")
+            raise UsageError(
+                f"no driver reports CUDA {dotted(cuda)}; give one such as cuda12.4, or its number"
+            )
         return Driver((*drivers.past_catalogue(), _LATEST), f"cuda{dotted(cuda)}", cuda=(*cuda, 0)[:2])
     shipped = [branch for branch in known if (branch.first,) == toolkits.nearest(cuda).branch]
     branch = (shipped or known)[-1]
@@ -53,7 +55,9 @@ def parse_driver(text: str) -> Driver:
     if len(number) > 1:
         return Driver.release(number)
     branch = drivers.branch_of(number)
-    return Driver((branch.last if branch and branch.first == number[0] else number[0], _LATEST), cleaned, number)
+    return Driver(
+        (branch.last if branch and branch.first == number[0] else number[0], _LATEST), cleaned, number
+    )
 
 
 def parse_os(text: str) -> str:

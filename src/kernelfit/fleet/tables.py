@@ -70,7 +70,10 @@ def _headless(lines: list[str]) -> Iterator[Row]:
         if drivers and not names and not capabilities:
             raise UsageError(f"line {index + 1}: no GPU that kernelfit knows in {line[:80]!r}")
         if drivers or names:
-            yield index, {"gpu": (names or [""])[0], "driver": (drivers or [""])[0], "cc": (capabilities or [""])[0]}
+            yield (
+                index,
+                {"gpu": (names or [""])[0], "driver": (drivers or [""])[0], "cc": (capabilities or [""])[0]},
+            )
 
 
 def rows(lines: list[str]) -> Iterator[Row]:
@@ -86,7 +89,9 @@ def rows(lines: list[str]) -> Iterator[Row]:
         if cells == titles or lines[index].lstrip().startswith("#") or not re.search(r"\w", lines[index]):
             continue
         if any(cells[len(titles) :]):
-            raise UsageError(f"line {index + 1} has more cells than the header; quote cells that hold {separator!r}")
+            raise UsageError(
+                f"line {index + 1} has more cells than the header; quote cells that hold {separator!r}"
+            )
         values = {field: cells[at] for field, at in columns.items() if at < len(cells)}
         values = {field: value for field, value in values.items() if value.lower() not in _EMPTY}
         if "os" in values:

@@ -13,7 +13,12 @@ from kernelfit.model.errors import InputError, LimitError
 HEAD_BYTES = 4096
 """How much of a file `identify` needs."""
 
-_MAGICS = ((fatbin.MAGIC[:4], "fatbin"), (optix_ir.MAGIC, "optix-ir"), (ar.MAGIC, "ar"), (ar.THIN_MAGIC, "ar"))
+_MAGICS = (
+    (fatbin.MAGIC[:4], "fatbin"),
+    (optix_ir.MAGIC, "optix-ir"),
+    (ar.MAGIC, "ar"),
+    (ar.THIN_MAGIC, "ar"),
+)
 _PTX_START = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*+(?:/\0*[/*]|\.\0*v)")
 # Most members of a static library hold no device code, and a search is quicker than reading their sections.
 _WRAPPER_SIGN = host.WRAPPERS[1].encode()
@@ -32,7 +37,11 @@ def identify(head: bytes) -> str | None:
         return "pe"
     if coff.is_object(head):
         return "coff-object"
-    if _PTX_START.match(head) and (b".version" in head or b".\0v\0e" in head) and ptx.is_ptx(text.decode(head)):
+    if (
+        _PTX_START.match(head)
+        and (b".version" in head or b".\0v\0e" in head)
+        and ptx.is_ptx(text.decode(head))
+    ):
         return "ptx"
     return None
 
@@ -114,7 +123,11 @@ def _bare_modules(view: View) -> Iterator[Module]:
 def _dated(image: Image, contents: FileContents) -> Image:
     """With no runtime to go by, the toolkit of each cubin decides which drivers can read it."""
     symbols = contents.symbols(image) if image.code.kind is Kind.CUBIN else None
-    return image._replace(code=image.code._replace(toolkit=symbols.toolkit)) if symbols and symbols.toolkit else image
+    return (
+        image._replace(code=image.code._replace(toolkit=symbols.toolkit))
+        if symbols and symbols.toolkit
+        else image
+    )
 
 
 def _fatbin(view: View, path: str) -> Artifact:

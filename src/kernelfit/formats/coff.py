@@ -41,7 +41,9 @@ def is_object(head: bytes) -> bool:
         return False
     machine, count, _, _, _, optional, _ = _FILE.unpack_from(head)
     name = head[_FILE.size : _FILE.size + 8].rstrip(b"\0")
-    return machine in _CPUS and count > 0 and not optional and name[:1] in (b".", b"/", b"_") and name.isascii()
+    return (
+        machine in _CPUS and count > 0 and not optional and name[:1] in (b".", b"/", b"_") and name.isascii()
+    )
 
 
 def _sections(view: View, at: int, count: int, strings: int, image: bool) -> list[_Section]:

@@ -61,5 +61,7 @@ def ptx_text(data: View) -> str:
 def contents_of(artifact: Artifact) -> FileContents:
     """For commands that need the images themselves."""
     if not isinstance(artifact.contents, FileContents):
-        raise InputError("a listing describes images but does not hold them; give the binary itself", artifact.path)
+        raise InputError(
+            "a listing describes images but does not hold them; give the binary itself", artifact.path
+        )
     return artifact.contents

@@ -145,7 +145,9 @@ def parameter_sizes(view: View) -> dict[str, list[int]]:
                 # 0x17 keeps the size in its top 14 bits; 0x45, for large parameters, in the low 16.
                 if attribute in (0x17, 0x45) and len(data) == 12:
                     word = int.from_bytes(data[8:], "little")
-                    found[int.from_bytes(data[4:6], "little")] = word >> 18 if attribute == 0x17 else word & 0xFFFF
+                    found[int.from_bytes(data[4:6], "little")] = (
+                        word >> 18 if attribute == 0x17 else word & 0xFFFF
+                    )
             name = file.name(section, 1 << 20).removeprefix(".nv.info.")
             sizes[name] = [size for _, size in sorted(found.items())]
     return sizes

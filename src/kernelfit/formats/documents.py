@@ -26,13 +26,17 @@ def parse_json(text: str | bytes, path: str) -> Any:
 
 def require_version(found: object, path: str) -> None:
     if str(found) != str(FORMAT_VERSION):
-        raise InputError(f"format version {found} is not one that this kernelfit reads ({FORMAT_VERSION})", path)
+        raise InputError(
+            f"format version {found} is not one that this kernelfit reads ({FORMAT_VERSION})", path
+        )
 
 
 def toml_value(value: object) -> str:
     """Text, or a list or table of text."""
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{toml_value(key)} = {toml_value(item)}" for key, item in value.items()) + " }"
+        return (
+            "{ " + ", ".join(f"{toml_value(key)} = {toml_value(item)}" for key, item in value.items()) + " }"
+        )
     if isinstance(value, list):
         return "[" + ", ".join(map(toml_value, value)) + "]"
     escaped = (c if c.isprintable() and c not in '"\\' else f"\\U{ord(c):08x}" for c in str(value))

@@ -82,7 +82,9 @@ def _code(number: int, major: int, minor: int, sm: int, flags: int, concatenated
     target = Target(sm, next((suffix for suffix, bit in SUFFIXES.items() if flags & bit), ""))
     label = "" if number in KINDS else "tile-ir" if number == TILE_IR else f"kind-{number:#x}"
     version = (major, minor)
-    return Code(kind, target, version, codec_of(flags), toolkit_hint(kind, target, version), concatenated, label)
+    return Code(
+        kind, target, version, codec_of(flags), toolkit_hint(kind, target, version), concatenated, label
+    )
 
 
 def entry_at(view: View, at: int) -> Entry:

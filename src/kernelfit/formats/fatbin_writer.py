@@ -27,7 +27,11 @@ def entry(code: Code, payload: bytes, codec: Compression, options: bytes = b"") 
         text = b"\0" + notes if notes else None
     else:
         text = None
-    tail = b"" if text is None else _padded(fatbin.PAIR.pack(fatbin.ENTRY.size + fatbin.PAIR.size, len(text) - 1) + text)
+    tail = (
+        b""
+        if text is None
+        else _padded(fatbin.PAIR.pack(fatbin.ENTRY.size + fatbin.PAIR.size, len(text) - 1) + text)
+    )
     packed = b"" if codec is Compression.NONE else compress(payload, codec)
     packed = packed if len(packed) < len(payload) else b""
     stored = _padded(packed or payload)
@@ -68,4 +72,8 @@ def own_entry(view: View, image: Image) -> bytes:
     at = fatbin.header_offset(view, image)
     size, data = fatbin.member_header_size(view, at), fatbin.payload(view, image)
     header = fatbin.entry_at(view, at)._replace(header_size=size)
-    return fatbin.ENTRY.pack(*header) + view.read(at, size, "a member")[fatbin.ENTRY.size :] + data.peek(data.size)
+    return (
+        fatbin.ENTRY.pack(*header)
+        + view.read(at, size, "a member")[fatbin.ENTRY.size :]
+        + data.peek(data.size)
+    )

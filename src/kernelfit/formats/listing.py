@@ -21,7 +21,9 @@ from kernelfit.model.target import Target
 from kernelfit.model.version import Version
 
 _BLOCK = re.compile(r"Fatbin\s++(elf|ptx|nvvm|tile ir|concatenated entry)\s++code\b", re.I)
-_SHORT = re.compile(r"\b(ELF|PTX)\s++file\s++\d++\s*+:.{0,1000}?\b(sm_[1-9]\d{1,2}[af]?)\.(?:cubin|ptx)", re.I)
+_SHORT = re.compile(
+    r"\b(ELF|PTX)\s++file\s++\d++\s*+:.{0,1000}?\b(sm_[1-9]\d{1,2}[af]?)\.(?:cubin|ptx)", re.I
+)
 _FIELD = re.compile(r"\b(arch|code version|host|identifier|ptxasOptions)\s*+=\s*+(.*)", re.I)
 _FUNCTION = re.compile(r"\bFunction\s*+:?\s++([\w$]++)")
 _COMMAND = re.compile(r"\bcuobjdump(?:\.exe)?[ \t]++(?!info|fatal|warning|:)(.*)")
@@ -170,16 +172,22 @@ def read_listing(text: str, path: str) -> Artifact:
         if entry.target is None and entry.kind is Kind.OTHER:
             entry.target = Target(0)
         if entry.target is None:
-            raise InputError("truncated or damaged listing: an entry has no `arch = sm_NN` line", path, entry.offset)
+            raise InputError(
+                "truncated or damaged listing: an entry has no `arch = sm_NN` line", path, entry.offset
+            )
     short = [] if full else short
     toolkit = max(filter(None, map(_hint, full or short)), default=None)
     dated = toolkit if any(entry.version and entry.kind is not Kind.CUBIN for entry in full) else None
     linked = [entry for entry in full if entry.identifier == "lto" and entry.kind is Kind.CUBIN]
     rest = [entry for entry in full if entry.identifier != "lto" or entry.kind is not Kind.CUBIN]
     groups = _split(rest) if full else _split_short(short)
-    modules = _join_link([_module(group, dated) for group in groups], _module(linked, dated) if linked else None)
+    modules = _join_link(
+        [_module(group, dated) for group in groups], _module(linked, dated) if linked else None
+    )
 
-    notes = ["A listing does not show which images belong together or which runtime is linked; both are inferred."]
+    notes = [
+        "A listing does not show which images belong together or which runtime is linked; both are inferred."
+    ]
     known: dict[Image, Symbols | None] = {}
     if any(entry.kernels for entry in full):
         names = {entry.offset: Symbols(tuple(entry.kernels)) for entry in full if entry.kind is Kind.CUBIN}

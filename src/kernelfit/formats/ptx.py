@@ -87,10 +87,14 @@ def _declared(attributes: str, declarator: str, space: str) -> Declaration | Non
     width = int(typed[2]) // 8 * (2 if typed[3] else 1) * (int(vector[1]) if vector else 1)
     # After .ptr, .align is that of the data pointed to.
     aligned = re.search(r"\.align\s+(\d+)", attributes.partition(".ptr")[0])
-    counts = [int(n, 16 if "x" in n.lower() else 10) for n in re.findall(r"\b(?:0[xX][\da-fA-F]+|\d+)\b", named[2])]
+    counts = [
+        int(n, 16 if "x" in n.lower() else 10) for n in re.findall(r"\b(?:0[xX][\da-fA-F]+|\d+)\b", named[2])
+    ]
     size = 0 if named[2] and not counts else width * prod(counts[:8])
     array = bool(named[2] or vector)
-    return Declaration(named[1], typed[1] + typed[2], size, int(aligned[1]) if aligned else width, array, space)
+    return Declaration(
+        named[1], typed[1] + typed[2], size, int(aligned[1]) if aligned else width, array, space
+    )
 
 
 def _routines(body: str) -> Iterator[re.Match[str]]:

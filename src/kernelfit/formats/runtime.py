@@ -10,7 +10,9 @@ from kernelfit.formats.view import View
 from kernelfit.model.code import Linkage, Runtime
 from kernelfit.model.version import Version, api_version
 
-_SHARED = re.compile(r"libcudart(?:[-.][0-9a-f]{8})?\.so\.(\d{1,2})(?:\.(\d))?|cudart(?:32|64)_(\d{2,3})\b", re.I)
+_SHARED = re.compile(
+    r"libcudart(?:[-.][0-9a-f]{8})?\.so\.(\d{1,2})(?:\.(\d))?|cudart(?:32|64)_(\d{2,3})\b", re.I
+)
 _STATIC_SIGN = b"CUDA driver version is insufficient for CUDA runtime version"
 # cudaRuntimeGetVersion on x86-64: `mov dword [reg], version`, then `xor eax, eax` or `xor al, al`.
 _STORE = re.compile(rb"\xc7[\x00-\x03\x06\x07](..)\x00\x00(?:[\x31\x33]\xc0|[\x30\x32]\xc0)", re.DOTALL)

@@ -8,7 +8,8 @@ CUDA = re.compile(r"CUDA (?:UMD )?Version\s*+:\s*+(\d{1,2}\.\d)", re.I)
 KERNEL_MODULE = re.compile(r"Kernel Module(?: for \w++)?\s++(\d{3}(?:\.\d++){1,2})", re.I)
 # A GPU's row: its index and name, then the persistence mode or Windows' driver model, then the bus id.
 TABLE_ROW = re.compile(
-    r"\|\s*+\d{1,3}\s{1,4}(\S[^|]{0,60}?)\s++(?:On|Off|N/A|WDDM|TCC|MCDM)\s*+\|\s*+(?:[\dA-F]{4,8}:|N/A)", re.I
+    r"\|\s*+\d{1,3}\s{1,4}(\S[^|]{0,60}?)\s++(?:On|Off|N/A|WDDM|TCC|MCDM)\s*+\|\s*+(?:[\dA-F]{4,8}:|N/A)",
+    re.I,
 )
 _LISTED = re.compile(r"GPU \d++: (.{1,80}?) \(UUID|Product Name\s*+:\s*+(\S.{0,80})", re.I)
 # pdsh, clush and `srun -l` put "host: " before each line; pssh and MPI use brackets.

@@ -30,10 +30,10 @@ def encoding_of(head: bytes) -> str:
     return "utf-8"
 
 
-def tidy(text: str) -> str:
+def tidy(text: str, lone_return: str = "\n") -> str:
     """Plain newlines and spaces, and no colour codes."""
     if "\r" in text:
-        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", lone_return)
     if "\x1b" in text:
         text = _ESCAPES.sub("", text)
     if not text.isascii():

@@ -48,6 +48,9 @@ class Unreadable:
             return cls(path, None, "not enough memory to read it")
         return cls(path, None, getattr(error, "strerror", None) or str(error) or type(error).__name__)
 
+    def exception(self) -> InputError:
+        return InputError(self.message, self.path, self.offset)
+
     def __str__(self) -> str:
         at = "" if self.offset is None else f"at offset {self.offset}"
         return ": ".join(part for part in (self.path, at, self.message) if part)

@@ -25,14 +25,20 @@ def _flags(page: Page, plan: Plan) -> None:
     page.field("compile", shlex.join(plan.compile), wrap=False)
     page.fields("link", [shlex.join(plan.link)] * bool(plan.link), wrap=False)
     page.field("CMake", f'-DCMAKE_CUDA_ARCHITECTURES="{plan.cmake_architectures}"{lto}', wrap=False)
-    page.fields("torch", [f'TORCH_CUDA_ARCH_LIST="{plan.torch_arch_list}"'] * (not plan.options.optix), wrap=False)
+    page.fields(
+        "torch", [f'TORCH_CUDA_ARCH_LIST="{plan.torch_arch_list}"'] * (not plan.options.optix), wrap=False
+    )
 
 
 def _split_headline(report: PlanReport) -> str:
     served = sum(len(plan.judged) for plan in report.instead)
     if served < len(report.plan.judged):
         return "No toolkit serves every machine as it is." + " These serve what can be served:" * bool(served)
-    return "This toolkit serves them all:" if len(report.instead) == 1 else "No one toolkit has native code for the whole fleet. Split it:"
+    return (
+        "This toolkit serves them all:"
+        if len(report.instead) == 1
+        else "No one toolkit has native code for the whole fleet. Split it:"
+    )
 
 
 def plan_text(report: PlanReport) -> str:
@@ -76,7 +82,9 @@ def plan_json(report: PlanReport) -> str:
 
 def lint_text(report: LintReport) -> str:
     page = Page()
-    counts = [(sum(finding.severity is severity for finding in report.findings), severity) for severity in Severity]
+    counts = [
+        (sum(finding.severity is severity for finding in report.findings), severity) for severity in Severity
+    ]
     summary = ", ".join(plural(count, severity) for count, severity in counts if count)
     answer = summary or ("cannot tell" if report.missing else "no findings")
     page.line((answer.capitalize(), "bold"), f" with {report.toolkit} ({report.toolkit_source})")

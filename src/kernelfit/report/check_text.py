@@ -35,7 +35,16 @@ def _machines(page: Page, report: CheckReport, verbose: bool) -> None:
         machine = result.machine
         named = (machine.name, cc_text(machine.cc), machine.driver.text if machine.driver else "")
         hosts = some(machine.hosts, None if verbose else 2)
-        rows.append((*named, hosts, result.verdict, wording.loads(result), wording.drivers(result), wording.remark(result)))
+        rows.append(
+            (
+                *named,
+                hosts,
+                result.verdict,
+                wording.loads(result),
+                wording.drivers(result),
+                wording.remark(result),
+            )
+        )
     page.table(rows)
     if len(results) < len(report.results):
         page.line(f"and {len(report.results) - len(results)} more; --verbose shows all")
@@ -45,7 +54,11 @@ def _packages(page: Page, result: MachineResult) -> None:
     for name, outcome in result.packages.items():
         page.line("  ", outcome.verdict, f"  {name}")
         for file in outcome.files:
-            served = f"  (served by {file_name(file.stand_in)})" if file.stand_in else "  (accepted)" * file.accepted
+            served = (
+                f"  (served by {file_name(file.stand_in)})"
+                if file.stand_in
+                else "  (accepted)" * file.accepted
+            )
             page.line("    ", file.judgement.verdict, f"  {file.path}{served}")
 
 
@@ -61,7 +74,9 @@ def render(report: CheckReport, verbose: bool = False) -> str:
         _matrix(page, report)
     else:
         _machines(page, report, verbose)
-    wanting = [result for result in report.results if verbose or (result.status != status.FINE and not report.matrix)]
+    wanting = [
+        result for result in report.results if verbose or (result.status != status.FINE and not report.matrix)
+    ]
     # One machine of each cause comes first.
     first = {result.cause: result for result in reversed(wanting)}
     shown = wanting if verbose else sorted(wanting, key=lambda r: first[r.cause] is not r)[:_EXPLAINED]

@@ -26,9 +26,19 @@ def probe_text(found: Probe) -> str:
         return safe(f"{PROBE_FAILED} {found.host}: {found.problem}")
     lines = [f"version = {FORMAT_VERSION}"]
     for machine in found.machines:
-        lines += ["[[machine]]", *(f"{key} = {toml_value(value)}" for key, value in entry_of(machine).items())]
+        lines += [
+            "[[machine]]",
+            *(f"{key} = {toml_value(value)}" for key, value in entry_of(machine).items()),
+        ]
     optix = f"OptiX up to SDK {dotted(found.optix)}" if found.optix else "no OptiX"
-    return "\n".join([*lines, safe(f"# {plural(len(found.gpus), 'GPU')}; CUDA {dotted(found.cuda)} from {found.libcuda}; {optix}")])
+    return "\n".join(
+        [
+            *lines,
+            safe(
+                f"# {plural(len(found.gpus), 'GPU')}; CUDA {dotted(found.cuda)} from {found.libcuda}; {optix}"
+            ),
+        ]
+    )
 
 
 def _probe(found: Probe) -> Json:
@@ -50,18 +60,34 @@ def probe_json(found: Probe) -> str:
 
 def _predicted(selection: Selection) -> str:
     error = selection.problem and selection.problem.error
-    return f"{selection.verdict} {error.code or '' if error else ', '.join(map(str, selection.picked))}".strip()
+    return (
+        f"{selection.verdict} {error.code or '' if error else ', '.join(map(str, selection.picked))}".strip()
+    )
 
 
 def _observed(observed: Observation) -> str:
     after = observed.error.code if observed.error else f"sm_{observed.target}" if observed.target else ""
-    return f"skipped: {observed.detail}" if observed.outcome == "skipped" else f"{observed.outcome} {after}".strip()
+    return (
+        f"skipped: {observed.detail}"
+        if observed.outcome == "skipped"
+        else f"{observed.outcome} {after}".strip()
+    )
 
 
 def _image(code: Code) -> str:
     """All that the rules go by, and nothing of the code itself."""
-    extras = [code.version and f"v{dotted(code.version)}", code.compression, code.concatenated and "concatenated"]
-    return " ".join([str(code), *(str(extra) for extra in extras if extra), *[f"CUDA {dotted(code.toolkit or ())}"] * bool(code.toolkit)])
+    extras = [
+        code.version and f"v{dotted(code.version)}",
+        code.compression,
+        code.concatenated and "concatenated",
+    ]
+    return " ".join(
+        [
+            str(code),
+            *(str(extra) for extra in extras if extra),
+            *[f"CUDA {dotted(code.toolkit or ())}"] * bool(code.toolkit),
+        ]
+    )
 
 
 def record(trial: Trial) -> Json:
@@ -75,7 +101,9 @@ def _headline(report: VerifyReport) -> str:
     counts = Counter(trial.agrees for trial in report.trials)
     if not report.trials:
         return "No module to load"
-    rest = f", {counts[False]:,} disagree" * bool(counts[False]) + f", {counts[None]:,} skipped or not predicted" * bool(counts[None])
+    rest = f", {counts[False]:,} disagree" * bool(
+        counts[False]
+    ) + f", {counts[None]:,} skipped or not predicted" * bool(counts[None])
     where = "; ".join(map(str, report.probe.machines))
     return f"{counts[True]:,} of {plural(len(report.trials), 'module')} agree{rest} on {where}"
 
@@ -87,10 +115,14 @@ def verify_text(report: VerifyReport, verbose: bool) -> str:
     groups: dict[tuple[str, str, str, str], list[Trial]] = {}
     for trial in sorted(report.trials, key=lambda trial: trial.agrees is not False):
         gpu = trial.machine.name * (len(report.probe.machines) > 1)
-        groups.setdefault((trial.path, gpu, _predicted(trial.predicted), _observed(trial.observed)), []).append(trial)
+        groups.setdefault(
+            (trial.path, gpu, _predicted(trial.predicted), _observed(trial.observed)), []
+        ).append(trial)
     rows: list[tuple[Part, ...]] = [("file", "GPU", "modules", "predicted", "observed", "JIT time", "")]
     for (path, gpu, predicted, observed), trials in list(groups.items())[: None if verbose else _ROWS]:
-        seconds = f"{sum(trial.observed.seconds for trial in trials):.2f} s" * (trials[0].observed.outcome == "jit")
+        seconds = f"{sum(trial.observed.seconds for trial in trials):.2f} s" * (
+            trials[0].observed.outcome == "jit"
+        )
         mark = ("DISAGREES" * (trials[0].agrees is False), "red")
         rows.append((file_name(path), gpu, f"{len(trials):,}", predicted, observed, seconds, mark))
     if groups:
@@ -128,5 +160,9 @@ def verify_json(report: VerifyReport) -> str:
         }
         for trial in report.trials
     ]
-    body = {"probe": _probe(report.probe), "modules": modules, "disagreements": list(map(record, report.disagreements))}
+    body = {
+        "probe": _probe(report.probe),
+        "modules": modules,
+        "disagreements": list(map(record, report.disagreements)),
+    }
     return documents.dumps("verify", body, report.errors)

@@ -20,14 +20,21 @@ def _headline(found: Diff) -> str:
 
 
 def _side(change: Change, support: Support) -> str:
-    return f"driver {driver_text(support.oldest_driver)}" if change.kind.startswith("driver") else str(support.verdict)
+    return (
+        f"driver {driver_text(support.oldest_driver)}"
+        if change.kind.startswith("driver")
+        else str(support.verdict)
+    )
 
 
 def _tables(found: Diff) -> list[list[tuple[str, ...]]]:
     changes = [
-        (c.kind + " (accepted)" * c.accepted, str(c.machine), _side(c, c.old), _side(c, c.new)) for c in found.changes
+        (c.kind + " (accepted)" * c.accepted, str(c.machine), _side(c, c.old), _side(c, c.new))
+        for c in found.changes
     ]
-    sizes = [(str(t), size(old), size(new), "+" * (new > old) + size(new - old)) for t, old, new in found.sizes]
+    sizes = [
+        (str(t), size(old), size(new), "+" * (new > old) + size(new - old)) for t, old, new in found.sizes
+    ]
     kernels = [(listed(targets), name[:200]) for name, targets in (found.kernels or ())[:_KERNELS]]
     if more := len((found.kernels or ())[_KERNELS:]):
         kernels.append(("", f"and {plural(more, 'other kernel')}; --json lists all"))
@@ -49,4 +56,6 @@ def render(found: Diff) -> str:
 
 
 def render_markdown(found: Diff) -> str:
-    return "\n\n".join([f"### {markdown.escape(_headline(found))}", *map(markdown.table, _tables(found))]) + "\n"
+    return (
+        "\n\n".join([f"### {markdown.escape(_headline(found))}", *map(markdown.table, _tables(found))]) + "\n"
+    )

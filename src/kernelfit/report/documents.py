@@ -71,7 +71,13 @@ def judged(pairs: Iterable[tuple[Machine, Judgement]]) -> list[Json]:
 
 def _images(found: Iterable[Tally]) -> list[Json]:
     return [
-        {"kind": t.kind, "target": str(t.target), "count": t.images, "bytes": t.stored, "unpacked_bytes": t.unpacked}
+        {
+            "kind": t.kind,
+            "target": str(t.target),
+            "count": t.images,
+            "bytes": t.stored,
+            "unpacked_bytes": t.unpacked,
+        }
         for t in found
     ]
 
@@ -105,8 +111,15 @@ def _result(found: MachineResult) -> Json:
 
 
 def check(report: CheckReport) -> str:
-    files = [{"path": f.path, "package": f.package, "aliases": f.aliases, "images": _images(f.images)} for f in report.files]
-    body = {"matrix": report.matrix, "results": [_result(result) for result in report.results], "artifacts": files}
+    files = [
+        {"path": f.path, "package": f.package, "aliases": f.aliases, "images": _images(f.images)}
+        for f in report.files
+    ]
+    body = {
+        "matrix": report.matrix,
+        "results": [_result(result) for result in report.results],
+        "artifacts": files,
+    }
     return dumps("check", body, report.errors)
 
 
@@ -146,8 +159,13 @@ def _file_info(found: "FileInfo") -> Json:
         "images": _images(found.images),
         "ptx_isa": list(map(dotted, found.ptx_isa)),
         "toolkits": list(map(dotted, found.toolkits)),
-        "runtime": runtime and {"version": runtime.version and dotted(runtime.version), "linkage": runtime.linkage},
-        "lto": {"happened": lto.happened, "state": lto.state, "out_of_line": _routines(lto.out_of_line or ())},
+        "runtime": runtime
+        and {"version": runtime.version and dotted(runtime.version), "linkage": runtime.linkage},
+        "lto": {
+            "happened": lto.happened,
+            "state": lto.state,
+            "out_of_line": _routines(lto.out_of_line or ()),
+        },
         **({} if found.kernels is None else {"kernels": _routines(found.kernels)}),
         **({} if found.modules is None else {"modules": list(map(_module, found.modules))}),
     }
@@ -159,12 +177,20 @@ def _support(found: "Support | Judgement") -> Json:
 
 def inspection(found: "Inspection") -> str:
     support = [{"gpu": m.name, "cc": cc_text(m.cc), **_support(rolled)} for m, rolled in found.support]
-    return dumps("inspect", {"artifacts": list(map(_file_info, found.files)), "support": support}, found.errors)
+    return dumps(
+        "inspect", {"artifacts": list(map(_file_info, found.files)), "support": support}, found.errors
+    )
 
 
 def diff(found: "Diff") -> str:
     changes = [
-        {"change": c.kind, **machine(c.machine), "old": _support(c.old), "new": _support(c.new), "accepted": c.accepted}
+        {
+            "change": c.kind,
+            **machine(c.machine),
+            "old": _support(c.old),
+            "new": _support(c.new),
+            "accepted": c.accepted,
+        }
         for c in found.changes
     ]
     kernels = found.kernels and [{"name": name, "lost": list(map(str, lost))} for name, lost in found.kernels]

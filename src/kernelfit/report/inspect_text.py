@@ -22,7 +22,10 @@ _LISTED = 10
 def _facts(file: FileInfo) -> Iterator[tuple[str, str]]:
     artifact, runtime = file.artifact, file.artifact.runtime
     if runtime:
-        yield "runtime", f"CUDA {dotted(runtime.version) if runtime.version else 'of unknown version'} ({runtime.linkage})"
+        yield (
+            "runtime",
+            f"CUDA {dotted(runtime.version) if runtime.version else 'of unknown version'} ({runtime.linkage})",
+        )
     yield "toolkit", ", ".join(map(dotted, file.toolkits))
     yield "PTX ISA", ", ".join(map(dotted, file.ptx_isa))
     yield "LTO", _LTO[file.lto.state]
@@ -37,7 +40,10 @@ def _file(page: Page, file: FileInfo) -> None:
         page.line((file.path, "bold"), f": {host}, no-device-code")
         return
     count = plural(sum(tally.images for tally in file.images), "image")
-    page.line((file.path, "bold"), f": {host}, {count}" + f" in {plural(file.containers, 'container')}" * bool(file.containers))
+    page.line(
+        (file.path, "bold"),
+        f": {host}, {count}" + f" in {plural(file.containers, 'container')}" * bool(file.containers),
+    )
     rows: list[tuple[Part, ...]] = [("kind", "target", "count", "stored", "unpacked")]
     for tally in file.images:
         sizes = (size(tally.stored), size(tally.unpacked)) if tally.stored else ("", "")
@@ -57,11 +63,17 @@ def _file(page: Page, file: FileInfo) -> None:
         page.line(f"  {module.role} module at {module.offset:#x}, for the {module.loader} API  {place}")
         for image in module.images:
             code = image.code
-            traits = [f"version {dotted(code.version)}" if code.version else "", size(image.size), str(code.compression)]
+            traits = [
+                f"version {dotted(code.version)}" if code.version else "",
+                size(image.size),
+                str(code.compression),
+            ]
             page.line(f"    {code}  ", ", ".join(filter(None, traits)), ", concatenated" * code.concatenated)
     if file.kernels is not None:
         page.line(f"  {plural(len(file.kernels), 'kernel')}" + ":" * bool(file.kernels))
-        targets = {kernel.images: listed(kernel.targets) for kernel in {k.images: k for k in file.kernels}.values()}
+        targets = {
+            kernel.images: listed(kernel.targets) for kernel in {k.images: k for k in file.kernels}.values()
+        }
         for kernel in file.kernels:
             page.line(f"    {kernel.name}  [{targets[kernel.images]}]")
 
@@ -77,7 +89,9 @@ def render(inspection: Inspection) -> str:
 
 
 def _support(info: GpuInfo) -> tuple[str, str]:
-    toolkits = dotted(info.oldest_toolkit) + (f" to {dotted(info.newest_toolkit)}" if info.newest_toolkit else " or newer")
+    toolkits = dotted(info.oldest_toolkit) + (
+        f" to {dotted(info.newest_toolkit)}" if info.newest_toolkit else " or newer"
+    )
     return driver_range(info.oldest_driver, info.newest_driver) or "JetPack's", toolkits
 
 

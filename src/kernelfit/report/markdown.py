@@ -34,8 +34,14 @@ def render(report: CheckReport) -> str:
     for result in () if report.matrix else report.results:
         for name, outcome in result.packages.items() if result.status != status.FINE else ():
             details = wording.details(outcome, _LISTED)
-            if items := [f"- **{label}**: {escape(text)}" if label else f"  - {escape(text)}" for label, text in details]:
-                blocks += [f"#### {escape(f'{name} on {result.machine}')}: {outcome.verdict}", "\n".join(items)]
+            if items := [
+                f"- **{label}**: {escape(text)}" if label else f"  - {escape(text)}"
+                for label, text in details
+            ]:
+                blocks += [
+                    f"#### {escape(f'{name} on {result.machine}')}: {outcome.verdict}",
+                    "\n".join(items),
+                ]
     remarks = [*wording.remarks(report), *(("unreadable", str(error)) for error in report.errors)]
     blocks += [f"**{label}**: {escape(text)}" for label, text in remarks]
     return "\n\n".join(blocks) + "\n"

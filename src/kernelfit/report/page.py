@@ -49,7 +49,13 @@ def _plain(part: Part) -> str:
 
 
 def _styled(part: Part) -> str:
-    style = part[1] if isinstance(part, tuple) else _COLOURS.get(part, "magenta") if isinstance(part, Verdict) else ""
+    style = (
+        part[1]
+        if isinstance(part, tuple)
+        else _COLOURS.get(part, "magenta")
+        if isinstance(part, Verdict)
+        else ""
+    )
     if not style:
         return _plain(part)
     return click.style(_plain(part), bold=True) if style == "bold" else click.style(_plain(part), fg=style)
@@ -84,7 +90,10 @@ class Page:
         for number, row in enumerate(rows):
             cells: list[Part] = [" " * indent]
             for i in columns:
-                cell, padding = row[i] if number else (_plain(row[i]), "bold"), " " * (widths[i] - len(_plain(row[i])))
+                cell, padding = (
+                    row[i] if number else (_plain(row[i]), "bold"),
+                    " " * (widths[i] - len(_plain(row[i]))),
+                )
                 cells += [padding, cell, "  "] if i in right else [cell, padding, "  "]
             self.line(*cells)
 

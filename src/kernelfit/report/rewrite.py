@@ -15,7 +15,14 @@ def pack_text(packed: Packed, steps: bool) -> str:
         if stage.command:
             page.line(f"     {stage.command}")
     page.gap()
-    page.line((f"Wrote {' and '.join(packed.written)}" if packed.written else "Wrote nothing: a machine is not served", "bold"))
+    page.line(
+        (
+            f"Wrote {' and '.join(packed.written)}"
+            if packed.written
+            else "Wrote nothing: a machine is not served",
+            "bold",
+        )
+    )
     page.field("images", some(list(map(str, packed.images)), 12))
     if packed.written:
         page.field("kernels", some([f"{kernel.symbol}_launch" for kernel in packed.interface.kernels], 12))
@@ -29,14 +36,21 @@ def pack_text(packed: Packed, steps: bool) -> str:
 
 def pack_json(packed: Packed) -> str:
     kernels = [
-        {"name": k.device_name, "symbol": k.symbol, "launch": f"{k.symbol}_launch", "parameters": [p._asdict() for p in k.parameters]}
+        {
+            "name": k.device_name,
+            "symbol": k.symbol,
+            "launch": f"{k.symbol}_launch",
+            "parameters": [p._asdict() for p in k.parameters],
+        }
         for k in packed.interface.kernels
     ]
     body = {
         "written": packed.written,
         "images": documents.codes(packed.images),
         "kernels": kernels,
-        "variables": [{"name": v.device_name, "symbol": v.symbol, "size": v.size} for v in packed.interface.variables],
+        "variables": [
+            {"name": v.device_name, "symbol": v.symbol, "size": v.size} for v in packed.interface.variables
+        ],
         "steps": [stage._asdict() for stage in packed.stages],
         "results": documents.judged(packed.judged),
         "warnings": packed.warnings,
@@ -53,7 +67,10 @@ def extract_text(found: Extraction) -> str:
 
 
 def extract_json(found: Extraction) -> str:
-    files = [{"path": f.path, "source": f.source, **documents.codes([f.code])[0], "bytes": f.size} for f in found.files]
+    files = [
+        {"path": f.path, "source": f.source, **documents.codes([f.code])[0], "bytes": f.size}
+        for f in found.files
+    ]
     return documents.dumps("extract", {"files": files}, found.errors)
 
 
@@ -63,11 +80,25 @@ def prune_text(pruned: Pruned) -> str:
         saving = f"{size(sum(file.before - file.after for file in pruned.files))} less, unpacked"
     else:
         saving = f"{size(pruned.before)} to {size(pruned.after)}, {1 - pruned.after / pruned.before:.0%} less"
-    page.line((f"Wrote {pruned.output}: {saving}" if pruned.output else f"Would prune {pruned.path}: {saving}", "bold"))
+    page.line(
+        (
+            f"Wrote {pruned.output}: {saving}" if pruned.output else f"Would prune {pruned.path}: {saving}",
+            "bold",
+        )
+    )
     rows: list[tuple[Part, ...]] = [("file", "before", "after", "images removed", "modules emptied", "")]
     for file in pruned.files:
         remark = f"{'no shorter' if file.removed else 'left as it is'}: {file.reason}" if file.reason else ""
-        rows.append((file_name(file.path), size(file.before), size(file.after), f"{file.removed:,}", f"{file.emptied:,}", remark))
+        rows.append(
+            (
+                file_name(file.path),
+                size(file.before),
+                size(file.after),
+                f"{file.removed:,}",
+                f"{file.emptied:,}",
+                remark,
+            )
+        )
     if pruned.files:
         page.table(rows, indent=2, right=(1, 2, 3, 4))
     return str(page)

@@ -13,10 +13,15 @@ _LONGEST_NAME = 160
 
 
 def headline(report: CheckReport) -> str:
-    results, subject = report.results, some([file_name(name.rstrip("/\\")) or name for name in report.inputs], 3)
+    results, subject = (
+        report.results,
+        some([file_name(name.rstrip("/\\")) or name for name in report.inputs], 3),
+    )
     if all(result.verdict is Verdict.NO_DEVICE_CODE for result in results):
         return f"{subject}: {'could not be read' if report.errors else 'no-device-code, so there is nothing to judge'}"
-    served = sum(result.verdict.loads if report.matrix else result.status == status.FINE for result in results)
+    served = sum(
+        result.verdict.loads if report.matrix else result.status == status.FINE for result in results
+    )
     doubtful = sum(result.status == status.CANNOT_TELL for result in results)
     if report.matrix:
         answer = f"runs on {served} of {len(results)} kinds of GPU"
@@ -26,7 +31,9 @@ def headline(report: CheckReport) -> str:
         answer = f"runs on all {len(results)} machines"
     else:
         answer = f"runs on {served} of {len(results)} machines" + f", {doubtful} unknown" * bool(doubtful)
-    return f"{subject}: {answer}" + f"; {plural(len(report.errors), 'file')} could not be read" * bool(report.errors)
+    return f"{subject}: {answer}" + f"; {plural(len(report.errors), 'file')} could not be read" * bool(
+        report.errors
+    )
 
 
 def error_text(error: CudaError) -> str:
@@ -46,7 +53,11 @@ def remark(outcome: Outcome) -> str:
     """The cause, and the counts of what does not lower the verdict."""
     accepted = sum(file.accepted for file in outcome.files)
     specialised = outcome.judgement.specialised
-    parts = [outcome.cause or "", f"{specialised:,} specialised" * bool(specialised), f"{accepted} accepted" * bool(accepted)]
+    parts = [
+        outcome.cause or "",
+        f"{specialised:,} specialised" * bool(specialised),
+        f"{accepted} accepted" * bool(accepted),
+    ]
     return "; ".join(filter(None, parts))
 
 
@@ -69,7 +80,10 @@ def details(outcome: Outcome, limit: int | None) -> Iterator[tuple[str, str]]:
         shown = [demangle(name) for name in names[: limit or 200]]
         yield "kernels", f"In {plural(judgement.failing, 'module')}, these kernels fail if they are called:"
         for name in shown:
-            yield "", name if limit is None or len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
+            yield (
+                "",
+                name if limit is None or len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "...",
+            )
         if len(shown) < len(names):
             yield "", "and more"
     for fix in outcome.fixes:
@@ -79,4 +93,6 @@ def details(outcome: Outcome, limit: int | None) -> Iterator[tuple[str, str]]:
 def remarks(report: CheckReport) -> list[tuple[str, str]]:
     judgements = [result.judgement for result in report.results]
     warnings = [("warning", text) for judgement in judgements for text in judgement.warnings]
-    return list(dict.fromkeys(warnings + [("note", text) for judgement in judgements for text in judgement.notes]))
+    return list(
+        dict.fromkeys(warnings + [("note", text) for judgement in judgements for text in judgement.notes])
+    )

@@ -34,7 +34,11 @@ class Item:
     options: bytes = b""
 
     def entry(self, codec: Compression) -> bytes:
-        return self.data if self.symbols is None else fatbin_writer.entry(self.code, self.data, codec, self.options)
+        return (
+            self.data
+            if self.symbols is None
+            else fatbin_writer.entry(self.code, self.data, codec, self.options)
+        )
 
 
 @dataclass
@@ -45,21 +49,28 @@ class Bundle:
 
     def names(self) -> set[str]:
         known = [item.symbols for item in self.items if item.symbols]
-        return {name for s in known for name in s.kernels} or {name for s in known for name in s.variables + s.functions}
+        return {name for s in known for name in s.kernels} or {
+            name for s in known for name in s.variables + s.functions
+        }
 
     def takes(self, other: "Bundle") -> bool:
         """A driver loads one image of a fatbin, so only images of the same kernels may share one."""
         if self.names() and other.names():
             return bool(self.names() & other.names())
         own = {item.code[:2] for item in self.items}
-        return not any(item.code[:2] in own for item in other.items) and (self.opaque or other.opaque or self.names() == other.names())
+        return not any(item.code[:2] in own for item in other.items) and (
+            self.opaque or other.opaque or self.names() == other.names()
+        )
 
     @property
     def opaque(self) -> bool:
         return all(item.symbols is None for item in self.items)
 
     def module(self, *more: Item) -> Module:
-        codes = (item.code._replace(compression=Compression.NONE, concatenated=False) for item in (*self.items, *more))
+        codes = (
+            item.code._replace(compression=Compression.NONE, concatenated=False)
+            for item in (*self.items, *more)
+        )
         return Module(tuple(map(Image, codes)), Loader.DRIVER)
 
 
@@ -69,7 +80,11 @@ def _item(artifact: Artifact, image: Image) -> Item:
     if symbols is None:
         return Item(artifact.path, image.code, fatbin_writer.own_entry(contents.view, image), None)
     data = contents.payload(image)
-    options = b"" if contents.lone or image.code.kind is not Kind.PTX else fatbin.image_options(contents.view, image)
+    options = (
+        b""
+        if contents.lone or image.code.kind is not Kind.PTX
+        else fatbin.image_options(contents.view, image)
+    )
     return Item(artifact.path, image.code, data.peek(data.size), symbols, options)
 
 
@@ -77,7 +92,9 @@ def gather(artifacts: Iterable[Artifact]) -> list[Bundle]:
     bundles: list[Bundle] = []
     for artifact in artifacts:
         if any(module.loader is Loader.OPTIX for module in artifact.modules):
-            raise InputError("this is an OptiX program, which OptiX loads as it is and never from a fatbin", artifact.path)
+            raise InputError(
+                "this is an OptiX program, which OptiX loads as it is and never from a fatbin", artifact.path
+            )
         if artifact.format not in _PACKABLE:
             hint = "; `kernelfit extract` takes those out of it" * bool(artifact.modules)
             raise InputError(f"not PTX, a cubin or a fatbin{hint}", artifact.path)
@@ -93,7 +110,14 @@ def gather(artifacts: Iterable[Artifact]) -> list[Bundle]:
 def _assembled(text: Item, target: Target, workshop: tools.Workshop) -> Item:
     (workshop.folder / "input.ptx").write_bytes(text.data.rstrip(b"\0"))
     relocatable = ["--compile-only"] * (b"--compile-only" in text.options)
-    command = [os.path.abspath(tools.ptxas()), f"-arch={target}", *relocatable, "input.ptx", "-o", "output.cubin"]
+    command = [
+        os.path.abspath(tools.ptxas()),
+        f"-arch={target}",
+        *relocatable,
+        "input.ptx",
+        "-o",
+        "output.cubin",
+    ]
     summary = f"assemble {text.source} for {target}, so that no driver has to compile it"
     data = workshop.run("ptxas", summary, command, "output.cubin", ("input.ptx", text.source))
     return Item(text.source, cubin.read_code(View(data)), data, cubin.read_symbols(View(data)))
@@ -103,7 +127,11 @@ def assemble(bundle: Bundle, machines: Sequence[Machine], workshop: tools.Worksh
     """Add a cubin for each GPU that has none. Gives a warning for each that must rely on PTX."""
     given = [item.code for item in bundle.items if item.code.kind is Kind.CUBIN]
     for cc in sorted({machine.cc for machine in machines}):
-        texts = [item for item in bundle.items if item.code.kind is Kind.PTX and fit.text_fits(item.code.target, cc)]
+        texts = [
+            item
+            for item in bundle.items
+            if item.code.kind is Kind.PTX and fit.text_fits(item.code.target, cc)
+        ]
         if not texts or any(fit.fits(code, cc, None) for code in given):
             continue
         text, toolkit = max(texts, key=lambda item: fit.rank(item.code)), toolkit_of(tools.ptxas())
@@ -114,7 +142,10 @@ def assemble(bundle: Bundle, machines: Sequence[Machine], workshop: tools.Worksh
         made = _assembled(text, Target(target.number, text.code.target.suffix), workshop)
         # A driver that picks a cubin does not go back to the PTX, so one that it cannot read does harm.
         users = [m for m in machines if fit.linkable(made.code, m.cc) and not platform_of(m).force_jit]
-        if all(select(bundle.module(made), m).verdict is Verdict.NATIVE or m.cc != cc and m.driver is None for m in users):
+        if all(
+            select(bundle.module(made), m).verdict is Verdict.NATIVE or (m.cc != cc and m.driver is None)
+            for m in users
+        ):
             bundle.items.append(made)
         else:
             yield f"A driver of the fleet cannot read cubins from {toolkit}, so sm_{cc} relies on the PTX."

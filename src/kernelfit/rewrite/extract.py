@@ -15,7 +15,13 @@ from kernelfit.model.target import Target
 from kernelfit.rewrite.output import refuse_overwrite, write_file
 
 # An opaque image is of use only with its header, so it is written as a fatbin of one entry.
-_SUFFIXES = {Kind.CUBIN: "cubin", Kind.PTX: "ptx", Kind.OPTIX_IR: "optixir", Kind.LTO: "lto.fatbin", Kind.OTHER: "fatbin"}
+_SUFFIXES = {
+    Kind.CUBIN: "cubin",
+    Kind.PTX: "ptx",
+    Kind.OPTIX_IR: "optixir",
+    Kind.LTO: "lto.fatbin",
+    Kind.OTHER: "fatbin",
+}
 
 
 class Extracted(NamedTuple):
@@ -26,7 +32,10 @@ class Extracted(NamedTuple):
 
 
 def safe_stem(path: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_]+", "_", file_name(path).lstrip(".").partition(".")[0])[:80].strip("_") or "code"
+    return (
+        re.sub(r"[^A-Za-z0-9_]+", "_", file_name(path).lstrip(".").partition(".")[0])[:80].strip("_")
+        or "code"
+    )
 
 
 def _bytes(contents: FileContents, image: Image) -> bytes:
@@ -51,8 +60,12 @@ class Extractor:
         if image.code.kind not in (self.kinds or [image.code.kind]):
             return False
         symbols = contents.read_symbols(image) if self.kernels else None
-        names = (spelled for name in (symbols.kernels if symbols else ()) for spelled in (name, demangle(name)))
-        return not self.kernels or any(p in name or fnmatchcase(name, p) for name in names for p in self.kernels)
+        names = (
+            spelled for name in (symbols.kernels if symbols else ()) for spelled in (name, demangle(name))
+        )
+        return not self.kernels or any(
+            p in name or fnmatchcase(name, p) for name in names for p in self.kernels
+        )
 
     def _name(self, start: str, suffix: str) -> str:
         names = (f"{start}{f'.{n}' * (n > 1)}.{suffix}" for n in range(1, len(self._taken) + 2))
@@ -64,7 +77,9 @@ class Extractor:
         for number, module in enumerate(sorted(artifact.containers, key=lambda module: module.offset), 1):
             contents = contents_of(artifact)
             for image in (image for image in module.images if self._wanted(contents, image)):
-                path = self._name(f"{safe_stem(artifact.path)}-{number}.{image.code.target}", _SUFFIXES[image.code.kind])
+                path = self._name(
+                    f"{safe_stem(artifact.path)}-{number}.{image.code.target}", _SUFFIXES[image.code.kind]
+                )
                 refuse_overwrite(path, self.inputs)
                 data = _bytes(contents, image)
                 os.makedirs(self.folder, exist_ok=True)

@@ -20,7 +20,9 @@ _SCALARS = {
     **dict.fromkeys(("int64_t", "uint64_t", "size_t"), 8),
 }
 _TYPE_WORDS = {word for name in _SCALARS for word in name.split()} | {"const", "void"}
-_SIGNATURE = re.compile(r"\s*+(?:__global__\s++)?(?:void\s++)?([\w$:]++)\s*+\(([\w\s,*:]*+)\)\s*+;?\s*+", re.ASCII)
+_SIGNATURE = re.compile(
+    r"\s*+(?:__global__\s++)?(?:void\s++)?([\w$:]++)\s*+\(([\w\s,*:]*+)\)\s*+;?\s*+", re.ASCII
+)
 _RESERVED = ("grid", "block", "shared_bytes", "stream", "arguments")
 
 
@@ -101,7 +103,9 @@ def parse_signature(text: str) -> tuple[str, list[tuple[str, str]]]:
     """`name(type a, type *b)` as the name, and the type and name of each parameter."""
     found = _SIGNATURE.fullmatch(text)
     if not found:
-        raise UsageError(f'cannot parse the signature {text[:80]!r}; write it as "scale(float *values, int count)"')
+        raise UsageError(
+            f'cannot parse the signature {text[:80]!r}; write it as "scale(float *values, int count)"'
+        )
     parameters = []
     for piece in [] if found[2].strip() in ("", "void") else found[2].split(","):
         words = [word for word in re.findall(r"[\w:]+|\*", piece) if word not in ("__restrict__", "restrict")]
@@ -113,9 +117,13 @@ def parse_signature(text: str) -> tuple[str, list[tuple[str, str]]]:
     return found[1], parameters
 
 
-def _parameters(name: str, declared: list[ptx.Declaration], given: list[tuple[str, str]] | None) -> Iterator[Parameter]:
+def _parameters(
+    name: str, declared: list[ptx.Declaration], given: list[tuple[str, str]] | None
+) -> Iterator[Parameter]:
     if given is not None and len(given) != len(declared):
-        raise UsageError(f"the signature of {name} has {len(given)} parameters, and the kernel has {len(declared)}")
+        raise UsageError(
+            f"the signature of {name} has {len(given)} parameters, and the kernel has {len(declared)}"
+        )
     mangled = _parts(name)[1]
     taken = set(_RESERVED)
     for n, declaration in enumerate(declared):
@@ -160,12 +168,18 @@ def describe(bundles: Sequence[Bundle], prefix: str, signatures: Iterable[str]) 
 
     for number, bundle in enumerate(bundles):
         # PTX comes last, so that its richer declarations win.
-        readable = sorted((item for item in bundle.items if item.symbols), key=lambda item: item.code.kind is Kind.PTX)
+        readable = sorted(
+            (item for item in bundle.items if item.symbols), key=lambda item: item.code.kind is Kind.PTX
+        )
         found = [_declarations(item) for item in readable]
-        for name, declared in sorted({name: own for table, _ in found for name, own in table.items()}.items()):
+        for name, declared in sorted(
+            {name: own for table, _ in found for name, own in table.items()}.items()
+        ):
             key = next((key for key in (name, _parts(name)[0]) if key in given), None)
             used.add(key)
-            kernels.append(Kernel(number, name, symbol(name), tuple(_parameters(name, declared, given.get(key or "")))))
+            kernels.append(
+                Kernel(number, name, symbol(name), tuple(_parameters(name, declared, given.get(key or ""))))
+            )
         for name, (space, size) in sorted(found[-1][1].items() if found else ()):
             if space == "managed":
                 warnings.append(f"{demangle(name)} is a __managed__ variable, which gets no host symbol.")

@@ -24,7 +24,9 @@ def _create(folder: str, name: str) -> tuple[int, bool]:
 
 
 @contextmanager
-def atomic(path: str, check: Callable[[str], None] | None = None, mode: int | None = None) -> Iterator[BinaryIO]:
+def atomic(
+    path: str, check: Callable[[str], None] | None = None, mode: int | None = None
+) -> Iterator[BinaryIO]:
     """`check` reads the finished file by a temporary name, and raises to stop it."""
     if os.path.exists(path) and not os.path.isfile(path):
         raise InputError("cannot write it: it is not a plain file", path)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from struct import Struct, error as StructError  # noqa: N812
+from struct import Struct
+from struct import error as StructError
 
 from kernelfit.compat.select import select
 from kernelfit.formats import ar, elf, fatbin
@@ -36,7 +37,9 @@ class PrunedFile:
 
 def _elf_parts(view: View) -> Iterator[View]:
     parts = [member.data for member in ar.members(view)] if view.peek(8) == ar.MAGIC else [view]
-    return (part for part in parts if identify(part.peek(HEAD_BYTES)) == "elf" and part.find(fatbin.SIGN) >= 0)
+    return (
+        part for part in parts if identify(part.peek(HEAD_BYTES)) == "elf" and part.find(fatbin.SIGN) >= 0
+    )
 
 
 def _reindexed(index: ar.Member, moved: dict[int, int]) -> bytes:
@@ -50,7 +53,9 @@ def _reindexed(index: ar.Member, moved: dict[int, int]) -> bytes:
 
 def _archive(view: View, rewrite: Rewriter) -> list[Piece]:
     members, changing = list(ar.members(view)), {part.origin for part in _elf_parts(view)}
-    if not changing or any(member.data.origin - view.origin != member.offset + ar.HEADER.size for member in members):
+    if not changing or any(
+        member.data.origin - view.origin != member.offset + ar.HEADER.size for member in members
+    ):
         raise Unsafe("only GNU archives of ELF objects can be rewritten")
     bodies = [shrink(m.data, rewrite) if m.data.origin in changing else [m.data] for m in members]
     moved, at = {}, len(ar.MAGIC)
@@ -105,9 +110,15 @@ class Pruning:
             raise Unsafe(_LEFT_ALONE.get(form, _LEFT_ALONE["other"]))
         if all(len(self._kept[at]) == len(module.images) for at, module in self._modules.items()):
             strays = any(module.role is Role.STRAY for module in self.artifact.modules)
-            raise Unsafe("the library picks or links its own code at run time" if strays else "the fleet needs all of it")
+            raise Unsafe(
+                "the library picks or links its own code at run time"
+                if strays
+                else "the fleet needs all of it"
+            )
         if form == "fatbin":
-            return [piece for container in fatbin.containers(self.view) for piece in self._container(container)]
+            return [
+                piece for container in fatbin.containers(self.view) for piece in self._container(container)
+            ]
         return _archive(self.view, self._container) if form == "ar" else shrink(self.view, self._container)
 
     def check(self, written: View) -> None:
@@ -115,8 +126,12 @@ class Pruning:
         if not self._removed:
             return
         before, after = self.artifact, read_artifact(written, self.artifact.path)
-        if _summary(before, self.machines) != _summary(after, self.machines) or _pointers(self.view) != _pointers(written):
-            raise InputError("the pruned copy would not load the same images, so nothing was written", before.path)
+        if _summary(before, self.machines) != _summary(after, self.machines) or _pointers(
+            self.view
+        ) != _pointers(written):
+            raise InputError(
+                "the pruned copy would not load the same images, so nothing was written", before.path
+            )
 
 
 def _summary(artifact: Artifact, machines: Sequence[Machine]) -> list[object]:
@@ -127,7 +142,12 @@ def _summary(artifact: Artifact, machines: Sequence[Machine]) -> list[object]:
         shape = module.shape
         if shape not in picks:
             picks[shape] = [code for m in machines for code in (*select(module, m, artifact.os).picked, None)]
-        sizes = [image.size for unit in (module, *module.units) for image in unit.images if image.code in picks[shape]]
+        sizes = [
+            image.size
+            for unit in (module, *module.units)
+            for image in unit.images
+            if image.code in picks[shape]
+        ]
         summary.append((module.role, picks[shape], sizes))
     return summary
 

@@ -117,7 +117,9 @@ class _Finder:
             if section.type == elf.SHT_PROGBITS and (wrappers or section.flags & _SHF_WRITE):
                 for number in [n for n, word in enumerate(_words(self.file.data(section))) if word in starts]:
                     place = section.offset + number * _WORD
-                    self.note(self.file.view.unpack(elf.WORD, place, "a pointer")[0], place if wrappers else None)
+                    self.note(
+                        self.file.view.unpack(elf.WORD, place, "a pointer")[0], place if wrappers else None
+                    )
 
 
 def find_references(file: elf.Elf, index: int, containers: Sequence[fatbin.Container]) -> References:

@@ -51,7 +51,14 @@ def fatbin_sections(file: elf.Elf) -> Iterator[tuple[int, list[fatbin.Container]
                 yield index, containers, find_references(file, index, containers)
 
 
-def _pack(file: elf.Elf, index: int, containers: Sequence[fatbin.Container], found: References, rewrite: Rewriter, backward: bool) -> _Packed:
+def _pack(
+    file: elf.Elf,
+    index: int,
+    containers: Sequence[fatbin.Container],
+    found: References,
+    rewrite: Rewriter,
+    backward: bool,
+) -> _Packed:
     """Containers keep their order. They close up towards the first one that cannot move, else towards one end."""
     section, origin = file.section(index), file.view.origin
     old = [container.offset - origin for container in containers]
@@ -87,7 +94,9 @@ def _holes(file: elf.Elf, packed: Sequence[_Packed], unit: int) -> list[_Hole]:
             if free and hole.start == start and _touch(file, free[-1].end, start):
                 hole = _Hole(free.pop().start, hole.end)
             free.append(hole)
-    whole = (_Hole(hole.start, hole.end - (hole.end - hole.start) % unit) for hole in free if hole.end > hole.start)
+    whole = (
+        _Hole(hole.start, hole.end - (hole.end - hole.start) % unit) for hole in free if hole.end > hole.start
+    )
     return [hole for hole in whole if hole.end > hole.start]
 
 
@@ -125,7 +134,9 @@ def _split(segment: elf.Segment, holes: Sequence[_Hole], unit: int) -> Iterator[
         memory = segment.memory_size - skip if stop == end else size
         if memory > 0 or not inside:
             addresses = (segment.address + skip, segment.physical + skip)
-            yield elf.Segment(segment.type, segment.flags, _moved(start, holes), *addresses, size, memory, alignment)
+            yield elf.Segment(
+                segment.type, segment.flags, _moved(start, holes), *addresses, size, memory, alignment
+            )
 
 
 def _segments(file: elf.Elf, holes: list[_Hole], unit: int) -> tuple[list[elf.Segment], int, list[_Hole]]:
@@ -140,14 +151,19 @@ def _segments(file: elf.Elf, holes: list[_Hole], unit: int) -> tuple[list[elf.Se
         return [segment for segment in segments if segment not in notes[:extra]], file.header.phoff, holes
     at = align(holes[0].start, 8)
     room = align(at - holes[0].start + (len(segments) + _SPARE_SEGMENTS) * elf.SEGMENT.size, unit)
-    holes = [hole for hole in (_Hole(holes[0].start + room, holes[0].end), *holes[1:]) if hole.end > hole.start]
+    holes = [
+        hole for hole in (_Hole(holes[0].start + room, holes[0].end), *holes[1:]) if hole.end > hole.start
+    ]
     if not holes:
         return file.segments, file.header.phoff, holes
     loads = [segment for segment in file.segments if segment.type == elf.PT_LOAD]
     home = next(s for s in loads if s.offset <= at < s.offset + s.file_size)
     address = home.address + at - home.offset
     # Kernels before 5.18 find a program's table at its file offset from the first segment.
-    if any(s.type == _PT_INTERP for s in file.segments) and address - at != loads[0].address - loads[0].offset:
+    if (
+        any(s.type == _PT_INTERP for s in file.segments)
+        and address - at != loads[0].address - loads[0].offset
+    ):
         raise Unsafe("it has no room for another program header")
     segments = [piece for segment in file.segments for piece in _split(segment, holes, unit)]
     size = len(segments) * elf.SEGMENT.size
@@ -170,7 +186,9 @@ def shrink(view: View, rewrite: Rewriter) -> list[Piece]:
     for index, containers, found in sorted(fatbin_sections(file), key=lambda item: item[1][0].offset):
         # Packing a section away from its neighbour makes one hole of two.
         before = packed[-1].section if packed else None
-        backward = before is not None and _touch(file, before.offset + before.size, file.section(index).offset)
+        backward = before is not None and _touch(
+            file, before.offset + before.size, file.section(index).offset
+        )
         packed.append(_pack(file, index, containers, found, rewrite, backward))
     if not packed:
         return [view]
@@ -188,7 +206,9 @@ def shrink(view: View, rewrite: Rewriter) -> list[Piece]:
     for part in packed:
         start = part.used.start if header.type != elf.ET_REL else part.section.offset
         address = part.section.address + start - part.section.offset
-        sections[part.index] = part.section._replace(offset=start, address=address, size=part.used.end - start)
+        sections[part.index] = part.section._replace(
+            offset=start, address=address, size=part.used.end - start
+        )
     table = b"".join(elf.SECTION.pack(*s._replace(offset=_moved(s.offset, holes))) for s in sections)
     header = header._replace(shoff=_moved(header.shoff, holes))
     return edited(view, [*edits, patch(file.header.shoff, table), patch(0, elf.HEADER.pack(*header))])

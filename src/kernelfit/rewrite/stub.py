@@ -42,7 +42,14 @@ cudaError_t cudaLaunchKernel(const void *, dim3, dim3, void **, size_t, cudaStre
 
 
 def _literal(text: str) -> str:
-    return '"' + "".join(chr(b) if chr(b).isascii() and (chr(b).isalnum() or b == 95) else f"\\{b:03o}" for b in text.encode()) + '"'
+    return (
+        '"'
+        + "".join(
+            chr(b) if chr(b).isascii() and (chr(b).isalnum() or b == 95) else f"\\{b:03o}"
+            for b in text.encode()
+        )
+        + '"'
+    )
 
 
 def _comment(text: str) -> str:
@@ -90,7 +97,10 @@ def _declared(parameter: Parameter) -> str:
 
 
 def _launcher(kernel: Kernel) -> Iterator[str]:
-    head = ["dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t stream", *map(_declared, kernel.parameters)]
+    head = [
+        "dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t stream",
+        *map(_declared, kernel.parameters),
+    ]
     addresses = [f"(void *){'&' * bool(parameter.type)}{parameter.name}" for parameter in kernel.parameters]
     yield _comment(demangle(kernel.device_name))
     yield f"extern char {kernel.symbol}[1];"

@@ -22,7 +22,9 @@ class Stage(NamedTuple):
 def ptxas() -> str:
     found = find_tool("ptxas")
     if not found:
-        raise ToolError('ptxas is not on PATH or under CUDA_HOME; install it with: pip install "kernelfit[ptxas]"')
+        raise ToolError(
+            'ptxas is not on PATH or under CUDA_HOME; install it with: pip install "kernelfit[ptxas]"'
+        )
     return found
 
 
@@ -33,7 +35,9 @@ def host_tool(variable: str, *names: str) -> list[str]:
         if found := shutil.which(command[0]):
             return [os.path.abspath(found), *command[1:]]
     missing = given[0] if given else names[0]
-    raise ToolError(f"{missing} is not on PATH; install it (apt install build-essential), or write a .c file instead")
+    raise ToolError(
+        f"{missing} is not on PATH; install it (apt install build-essential), or write a .c file instead"
+    )
 
 
 @dataclass
@@ -43,10 +47,14 @@ class Workshop:
     folder: Path
     stages: list[Stage] = field(default_factory=list)
 
-    def run(self, stage: str, summary: str, command: list[str], made: str, shown_as: tuple[str, str] = ("", "")) -> bytes:
+    def run(
+        self, stage: str, summary: str, command: list[str], made: str, shown_as: tuple[str, str] = ("", "")
+    ) -> bytes:
         """Run a tool and give the file that it made. In its messages, one name may stand for another."""
         self.stages.append(Stage(stage, summary, shlex.join([os.path.basename(command[0]), *command[1:]])))
-        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, errors="replace", check=False)
+        done = subprocess.run(
+            command, cwd=self.folder, capture_output=True, text=True, errors="replace", check=False
+        )
         if done.returncode:
             lines = (done.stderr or done.stdout).replace(*shown_as).strip().split("\n")
             raise ToolError("\n".join([f"{stage} failed:", *lines[:20]]))

@@ -47,9 +47,22 @@ def zip_entries(blob: Blob, budget: Budget) -> Iterator[tuple[zipfile.ZipInfo, M
         budget.count(len(archive.filelist))
         for info in archive.filelist:
             name = clean_name(info.filename)
-            kind = "folder" if info.filename.endswith("/") else "symlink" if info.external_attr >> 28 == 0o12 else "file"
-            entry = ZipEntry(info.header_offset, info.compress_type, info.compress_size, info.file_size, info.CRC)
-            yield info, Member(name, kind, info.file_size, partial(_open_zipped, file, info, entry), None, (blob, entry))
+            kind = (
+                "folder"
+                if info.filename.endswith("/")
+                else "symlink"
+                if info.external_attr >> 28 == 0o12
+                else "file"
+            )
+            entry = ZipEntry(
+                info.header_offset, info.compress_type, info.compress_size, info.file_size, info.CRC
+            )
+            yield (
+                info,
+                Member(
+                    name, kind, info.file_size, partial(_open_zipped, file, info, entry), None, (blob, entry)
+                ),
+            )
 
 
 def _open_zipped(file: IO[bytes], info: zipfile.ZipInfo, entry: ZipEntry) -> Reader:
@@ -74,7 +87,12 @@ class _TarMember:
 
 
 def _kind(info: tarfile.TarInfo) -> str:
-    tests = (("hardlink", info.islnk()), ("symlink", info.issym()), ("folder", info.isdir()), ("file", info.isreg()))
+    tests = (
+        ("hardlink", info.islnk()),
+        ("symlink", info.issym()),
+        ("folder", info.isdir()),
+        ("file", info.isreg()),
+    )
     return next((kind for kind, found in tests if found), "other")
 
 
@@ -89,7 +107,9 @@ def tar_members(stream: Forward, blob: Blob | None, budget: Budget) -> Iterator[
             cast(Any, archive).members.clear()
             budget.count()
             reader: Callable[[], Reader] = partial(_TarMember, stream, info)
-            stored = blob.part(info.offset_data, info.size) if blob and info.isreg() and not info.sparse else None
+            stored = (
+                blob.part(info.offset_data, info.size) if blob and info.isreg() and not info.sparse else None
+            )
             if info.sparse:
                 reader = partial(Forward, cast(Reader, archive.extractfile(info)), budget.spend)
             link = posixpath.normpath(info.linkname).lstrip("/") if info.islnk() else info.linkname

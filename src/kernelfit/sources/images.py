@@ -91,7 +91,9 @@ def _docker(lookup: Lookup) -> list[Manifest]:
         listed = _document(lookup, "manifest.json") if lookup("manifest.json") else None
     except InputError:
         return []
-    if not isinstance(listed, list) or not all(isinstance(entry, dict) and "Layers" in entry for entry in listed):
+    if not isinstance(listed, list) or not all(
+        isinstance(entry, dict) and "Layers" in entry for entry in listed
+    ):
         return []
     return [
         Manifest(

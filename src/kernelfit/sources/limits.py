@@ -27,7 +27,9 @@ class Budget:
     def count(self, members: int = 1) -> None:
         self.members += members
         if self.members > FREE_MEMBERS + self.size // BYTES_A_MEMBER:
-            raise LimitError(f"it has more members than the limit of {FREE_MEMBERS:,} plus one a {BYTES_A_MEMBER} bytes")
+            raise LimitError(
+                f"it has more members than the limit of {FREE_MEMBERS:,} plus one a {BYTES_A_MEMBER} bytes"
+            )
 
 
 def require_depth(depth: int) -> None:

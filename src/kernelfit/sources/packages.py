@@ -47,7 +47,11 @@ class Owners:
             return
         style, root = found.lastgroup, path[: found.start()]
         name = found[style]
-        label = " ".join(name.rsplit("-", 2)[:2] if style == "conda" else name.split("-")[:2]) if style != "dpkg" else name
+        label = (
+            " ".join(name.rsplit("-", 2)[:2] if style == "conda" else name.split("-")[:2])
+            if style != "dpkg"
+            else name
+        )
         for file in _files(style, data.decode("utf-8", "replace")):
             key = _key(root + file)
             # A wheel that conda installed has both records; conda's names the package that was asked for.
@@ -80,7 +84,10 @@ def distribution_files(names: Iterable[str], environments: Iterable[str] = ()) -
 
     active = filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
     given = [folder for environment in environments for folder in _site_folders(environment)]
-    folders = given or [*(folder for environment in active for folder in _site_folders(environment)), *sys.path]
+    folders = given or [
+        *(folder for environment in active for folder in _site_folders(environment)),
+        *sys.path,
+    ]
     installed: dict[str, Distribution] = {}
     for distribution in distributions(path=folders):
         installed.setdefault(canonicalize_name(distribution.metadata["Name"] or ""), distribution)
@@ -110,5 +117,7 @@ def distribution_files(names: Iterable[str], environments: Iterable[str] = ()) -
             except InvalidRequirement:
                 continue
             values = _marker_values(root)
-            if any(not wanted.marker or wanted.marker.evaluate({**values, "extra": extra}) for extra in extras):
+            if any(
+                not wanted.marker or wanted.marker.evaluate({**values, "extra": extra}) for extra in extras
+            ):
                 pending.append(wanted)

@@ -56,6 +56,12 @@ class Scan(Generic[T]):
     def values(self) -> list[T]:
         return [file.value for file in self.files if file.value is not None]
 
+    def whole(self) -> list[T]:
+        """The values, where one file that cannot be read spoils the answer."""
+        for error in self.errors:
+            raise error.exception()
+        return self.values()
+
 
 def _read(leaf: Leaf, visit: Callable[[Artifact], T], scratch: str) -> Found[T] | Unreadable:
     blob, temporary = leaf.blob, leaf.temporary
@@ -128,7 +134,9 @@ class _Readers(Generic[T]):
         try:
             self.results.append(future.result())
         except BrokenExecutor:
-            self.results.append(Unreadable(leaf.path, None, "the process that read it was killed; try --jobs 1"))
+            self.results.append(
+                Unreadable(leaf.path, None, "the process that read it was killed; try --jobs 1")
+            )
 
     def drain(self) -> None:
         while self._busy:
@@ -139,7 +147,9 @@ def path_list(paths: Path | Iterable[Path]) -> list[str]:
     return [os.fspath(paths)] if isinstance(paths, str | os.PathLike) else [os.fspath(path) for path in paths]
 
 
-def scan(paths: Path | Iterable[Path], visit: Callable[[Artifact], T], options: ScanOptions | None = None) -> Scan[T]:
+def scan(
+    paths: Path | Iterable[Path], visit: Callable[[Artifact], T], options: ScanOptions | None = None
+) -> Scan[T]:
     """`visit` runs while the file's bytes are at hand, perhaps in another process."""
     options, names = options or ScanOptions(), path_list(paths)
     with ExitStack() as stack:

@@ -193,6 +193,13 @@ class Decompressed:
             return bytes(self._file.read(size))
 
 
+def unpacked(source: Reader) -> Reader:
+    """The stream, or what it unpacks to if it is compressed. Each read is as long as was asked, up to the end."""
+    stream = Forward(source)
+    codec = compression_of(stream.peek(8))
+    return Forward(Decompressed(stream, codec)) if codec else stream
+
+
 class ZipEntry(NamedTuple):
     """What it takes to read a zip member without the archive's directory."""
 
@@ -211,7 +218,9 @@ class ZipMember:
             archive.seek(entry.offset)
             magic, name_size, extra_size = _LOCAL_HEADER.unpack(archive.read(_LOCAL_HEADER.size))
         if magic != b"PK\x03\x04":
-            raise InputError("damaged zip file: no member starts where the directory says", offset=entry.offset)
+            raise InputError(
+                "damaged zip file: no member starts where the directory says", offset=entry.offset
+            )
         self.start: int = entry.offset + _LOCAL_HEADER.size + name_size + extra_size
         archive.seek(self.start)
         self._archive, self._entry = archive, entry

@@ -18,7 +18,15 @@ from kernelfit.sources.archives import Member, is_tar, is_zip, tar_members, zip_
 from kernelfit.sources.images import ContainerImage, Lookup, Overlay, read_images
 from kernelfit.sources.limits import NESTED_ARCHIVE_COST, Budget, require_depth
 from kernelfit.sources.packages import Owners, is_record
-from kernelfit.sources.streams import Blob, Decompressed, Forward, ZipEntry, compression_of, read_metadata, spool
+from kernelfit.sources.streams import (
+    Blob,
+    Decompressed,
+    Forward,
+    ZipEntry,
+    compression_of,
+    read_metadata,
+    spool,
+)
 
 _PACKAGE_SUFFIXES = (".whl", ".conda", ".tar.bz2", ".egg")
 _IMAGE_FILES = (".json", "oci-layout", ".tar")
@@ -105,7 +113,9 @@ class Walker:
             self.errors.append(Unreadable.of(error, path))
 
     def _excluded(self, path: str) -> bool:
-        return bool(self.exclude) and any(fnmatchcase(n, glob) for glob in self.exclude for n in (path, file_name(path)))
+        return bool(self.exclude) and any(
+            fnmatchcase(n, glob) for glob in self.exclude for n in (path, file_name(path))
+        )
 
     def _is_copy(self, path: str, first: str) -> bool:
         if first != path:
@@ -187,7 +197,9 @@ class Walker:
         alike += [] if copy else [path]
         self.sink.submit(Leaf(path, blob, home, named=named))
 
-    def _stream(self, path: str, stream: Forward, inside: _Inside, blob: Blob | None, named: bool = False) -> None:
+    def _stream(
+        self, path: str, stream: Forward, inside: _Inside, blob: Blob | None, named: bool = False
+    ) -> None:
         """Bytes of any kind. `blob` is where they lie on disk, if they do."""
         head = stream.peek(HEAD_BYTES)
         if identify(head) or (named and not _is_archive(head)):
@@ -261,7 +273,7 @@ class Walker:
             if not self._images(lambda name: aside.get(links.get(name, name)), inside):
                 for name, blob in aside.items():
                     with blob.open() as file:
-                        self._member(Member(name, "file", blob.size, lambda: file, blob), inside)  # noqa: B023
+                        self._member(Member(name, "file", blob.size, lambda: file, blob), inside)
         finally:
             self._remove(temporary)
 
@@ -297,7 +309,9 @@ class Walker:
         self._read_layer(layer, inside, visible)
         if orphans:
             # An upper layer removed a file, but not a hard link to it.
-            self._read_layer(layer, inside, lambda m: m._replace(name=orphans[m.name]) if m.name in orphans else None)
+            self._read_layer(
+                layer, inside, lambda m: m._replace(name=orphans[m.name]) if m.name in orphans else None
+            )
 
     def _read_layer(self, layer: Blob, inside: _Inside, choose: Callable[[Member], Member | None]) -> None:
         with layer.open() as file:
