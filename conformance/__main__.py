@@ -55,7 +55,8 @@ def main(folder=records.FOLDER):
     agreeing = sum(bool(agrees) for _, agrees in results)
     print(
         *wrong,
-        f"{path}: {len(results)} cases; verify agrees on {agreeing}, the replay on {len(results) - len(wrong)}",
+        f"{path}: {len(results)} cases; verify agrees on {agreeing}, "
+        f"the replay on {len(results) - len(wrong)}",
         sep="\n",
     )
     return bool(wrong)

@@ -27,4 +27,7 @@ def disagreements(path):
         ran = _artifact([case["ran"]]).modules[0].codes if "ran" in case else ()
         picked = not ran or (judged.selected and judged.selected[0] in ran)
         if (judged.verdict, error) != (case["outcome"], case.get("error")) or not picked:
-            yield f"{json.dumps(case)}: kernelfit says {judged.verdict} {error or ''} {list(map(str, judged.selected))}"
+            yield (
+                f"{json.dumps(case)}: kernelfit says {judged.verdict} {error or ''} "
+                f"{list(map(str, judged.selected))}"
+            )

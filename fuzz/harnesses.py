@@ -168,7 +168,10 @@ def log_seeds():
 
 
 def flag_seeds():
-    lists = 'set(CMAKE_CUDA_FLAGS "-dlto -arch=sm_70")\nadd_library(a a.cu)\nset_target_properties(a PROPERTIES CUDA_ARCHITECTURES 75-real)'
+    lists = (
+        'set(CMAKE_CUDA_FLAGS "-dlto -arch=sm_70")\nadd_library(a a.cu)\nset_target_properties(a PROPERTIES '
+        "CUDA_ARCHITECTURES 75-real)"
+    )
     commands = [{"directory": "b", "command": "nvcc -dc -gencode arch=compute_75,code=[lto_75,sm_75] a.cu"}]
     texts = [
         lists,
@@ -183,7 +186,10 @@ def flag_seeds():
 
 
 def tree_seeds():
-    ninja = "rule cu\n  command = nvcc $FLAGS -c $in -o $out\nbuild a.o: cu a.cu\n  FLAGS = -arch=sm_89\nbuild b: RERUN_CMAKE | x.cmake\n"
+    ninja = (
+        "rule cu\n  command = nvcc $FLAGS -c $in -o $out\nbuild a.o: "
+        "cu a.cu\n  FLAGS = -arch=sm_89\nbuild b: RERUN_CMAKE | x.cmake\n"
+    )
     return [f"CMAKE_CUDA_ARCHITECTURES:STRING=89\n\f{ninja}\fset(GPU_ARCH 89)\n".encode()]
 
 
@@ -232,5 +238,9 @@ HARNESSES = {
 
 
 def run(name, data):
-    with suppress(kernelfit.KernelfitError):
+    """Whether the input was accepted."""
+    try:
         HARNESSES[name][0](data)
+    except kernelfit.KernelfitError:
+        return False
+    return True

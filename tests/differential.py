@@ -8,6 +8,7 @@ import shlex
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import kernelfit
@@ -74,18 +75,30 @@ def _pairs(codes):
     return {(str(code.kind), str(code.target)) for code in codes}
 
 
+def _sizes(module):
+    return [(image.code, image.size) for image in module.images]
+
+
+@cache
+def _device_runtime(libraries):
+    """A link for PTX alone takes in this library's images, which the flags did not make."""
+    return [
+        _sizes(module)
+        for made in kernelfit.read(libraries.glob("libcudadevrt.a"))
+        for module in made.containers
+    ]
+
+
 def real(cuda, flags, link):
     """The images in the output, or None if nvcc refuses; and what it printed."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "a.cu").write_text(SOURCE)
         done = cuda.nvcc(*flags, "-Xcompiler=-fPIC", "-c", "a.cu", "-o", "a.o", cwd=folder, check=False)
-        # A link for PTX alone would take in all of the device runtime, whose images are not what the flags made.
         if link is not None and done.returncode == 0:
             done = cuda.nvcc(
                 *link,
                 "-shared",
                 "-cudart=shared",
-                "-cudadevrt=none",
                 "a.o",
                 "-o",
                 "a.so",
@@ -94,8 +107,9 @@ def real(cuda, flags, link):
             )
         if done.returncode:
             return None, done.stderr
-        found = kernelfit.inspect(Path(folder, "a.o" if link is None else "a.so"))
-        return _pairs(tally for file in found.files for tally in file.images), done.stderr
+        (made,) = kernelfit.read(Path(folder, "a.o" if link is None else "a.so"))
+        own = [module for module in made.containers if _sizes(module) not in _device_runtime(cuda.libraries)]
+        return _pairs(code for module in own for code in module.codes), done.stderr
 
 
 def disagreement(cuda, seed):
@@ -112,7 +126,8 @@ def disagreement(cuda, seed):
     if predicted == observed:
         return None, observed is None
     return (
-        f"CUDA {cuda.version} seed {seed}: {flags} | {link}\n  lint {refused or predicted}\n  nvcc {observed} {output[-300:]}",
+        f"CUDA {cuda.version} seed {seed}: "
+        f"{flags} | {link}\n  lint {refused or predicted}\n  nvcc {observed} {output[-300:]}",
         None,
     )
 

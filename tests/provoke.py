@@ -41,11 +41,19 @@ RDC = "nvcc -rdc=true -gencode arch=compute_80,code={}".format
 
 # The toolkit, the commands to build, and the commands to run on the GPU.
 CASES = {
-    "compiler-too-old-for-target.nvcc": ("11.8", [VERSION, "nvcc -gencode arch=compute_120,code=sm_120 -c b.cu"], []),
+    "compiler-too-old-for-target.nvcc": (
+        "11.8",
+        [VERSION, "nvcc -gencode arch=compute_120,code=sm_120 -c b.cu"],
+        [],
+    ),
     "compiler-too-old-for-target.option": ("12.4", ["nvcc -arch=sm_100 -c b.cu", VERSION], []),
     "compiler-too-old-for-target.ptxas": ("11.8", ["ptxas -arch=sm_90a new.ptx"], []),
     "compiler-dropped-target.nvcc": ("13.0", ["nvcc -arch=sm_70 -c b.cu"], []),
-    "compiler-dropped-target.kepler": ("12.9", [VERSION, "nvcc -gencode arch=compute_35,code=sm_35 -c b.cu"], []),
+    "compiler-dropped-target.kepler": (
+        "12.9",
+        [VERSION, "nvcc -gencode arch=compute_35,code=sm_35 -c b.cu"],
+        [],
+    ),
     "compiler-dropped-target.cmake": ("13.5", ["cmake -S . -B out -DCMAKE_CUDA_ARCHITECTURES=61"], []),
     "feature-needs-higher-target.atomic": ("12.4", ["nvcc -c add.cu"], []),
     "feature-needs-higher-target.async": ("13.0", ["nvcc -arch=sm_75 -c copy.cu"], []),
@@ -64,20 +72,77 @@ CASES = {
     "toolkit-libraries-mismatched.cudart": ("12.4", ["nvcc -cudart shared one.cu -o shared", "./shared"], []),
     "driver-install-broken.absent": ("13.0", ["nvcc one.cu -o app", "./app", SMI], []),
     "gpu-older-than-code.program": ("12.9", ["nvcc -arch=sm_100 one.cu -o older"], [SMI, "./older"]),
-    "gpu-newer-than-code.program": ("12.4", ["nvcc -gencode arch=compute_80,code=sm_80 one.cu -o newer", "cuobjdump -all newer"], [SMI + " -L", "./newer"]),
-    "gpu-newer-than-code.linked": ("12.4", [RDC("sm_80 a.cu b.cu -o linked")], ["./linked", SMI + " --query-gpu=name,driver_version --format=csv"]),
+    "gpu-newer-than-code.program": (
+        "12.4",
+        ["nvcc -gencode arch=compute_80,code=sm_80 one.cu -o newer", "cuobjdump -all newer"],
+        [SMI + " -L", "./newer"],
+    ),
+    "gpu-newer-than-code.linked": (
+        "12.4",
+        [RDC("sm_80 a.cu b.cu -o linked")],
+        ["./linked", SMI + " --query-gpu=name,driver_version --format=csv"],
+    ),
     "ptx-newer-than-driver.program": ("13.5", [VERSION, "nvcc -arch=sm_80 one.cu -o jit"], [SMI, "./jit"]),
-    "device-link.units": ("12.4", ["nvcc -arch=sm_80 -dc a.cu", RDC("sm_80 -c b.cu"), "nvcc -arch=sm_80 a.o b.o -o units"], [SMI, "./units"]),
-    "jit-environment.disabled": ("12.4", ["nvcc -arch=sm_80 one.cu -o forbidden"], ["CUDA_DISABLE_PTX_JIT=1 ./forbidden"]),
-    "jit-environment.forced": ("12.4", ["nvcc -gencode arch=compute_90,code=sm_90 one.cu -o forced"], [SMI, "CUDA_FORCE_PTX_JIT=1 ./forced"]),
-    "compression-newer-than-driver.concat": ("13.5", ["nvcc --concat -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90 one.cu -o joined", VERSION], [SMI, "./joined"]),
-    "optix-target-above-gpu.ptx": ("12.9", ["nvcc -ptx -arch=compute_100 raygen.cu"], ["python3 optix.py raygen.ptx"]),
-    "driver-install-broken.stub": ("13.0", ["nvcc one.cu -o stubbed"], ["mkdir -p stubs; ln -sf $CUDA_HOME/lib64/stubs/libcuda.so stubs/libcuda.so.1", "LD_LIBRARY_PATH=stubs ./stubbed"]),
-    "compiler-dropped-target.nvrtc": ("", [], ["python3 -c \"import cupy; cupy.cuda.compiler._NVRTCProgram('').compile(['-arch=sm_70'])\"", "python3 -c \"import cupy; cupy.show_config()\" | grep -i nvrtc"]),
-    "ptx-newer-than-driver.cupy": ("", [], ["python3 -c \"import cupy; cupy.RawModule(path='new.ptx').compile()\""]),
+    "device-link.units": (
+        "12.4",
+        ["nvcc -arch=sm_80 -dc a.cu", RDC("sm_80 -c b.cu"), "nvcc -arch=sm_80 a.o b.o -o units"],
+        [SMI, "./units"],
+    ),
+    "jit-environment.disabled": (
+        "12.4",
+        ["nvcc -arch=sm_80 one.cu -o forbidden"],
+        ["CUDA_DISABLE_PTX_JIT=1 ./forbidden"],
+    ),
+    "jit-environment.forced": (
+        "12.4",
+        ["nvcc -gencode arch=compute_90,code=sm_90 one.cu -o forced"],
+        [SMI, "CUDA_FORCE_PTX_JIT=1 ./forced"],
+    ),
+    "compression-newer-than-driver.concat": (
+        "13.5",
+        [
+            "nvcc --concat -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90 "
+            "one.cu -o joined",
+            VERSION,
+        ],
+        [SMI, "./joined"],
+    ),
+    "optix-target-above-gpu.ptx": (
+        "12.9",
+        ["nvcc -ptx -arch=compute_100 raygen.cu"],
+        ["python3 optix.py raygen.ptx"],
+    ),
+    "driver-install-broken.stub": (
+        "13.0",
+        ["nvcc one.cu -o stubbed"],
+        [
+            "mkdir -p stubs; ln -sf $CUDA_HOME/lib64/stubs/libcuda.so stubs/libcuda.so.1",
+            "LD_LIBRARY_PATH=stubs ./stubbed",
+        ],
+    ),
+    "compiler-dropped-target.nvrtc": (
+        "",
+        [],
+        [
+            "python3 -c \"import cupy; cupy.cuda.compiler._NVRTCProgram('').compile(['-arch=sm_70'])\"",
+            'python3 -c "import cupy; cupy.show_config()" | grep -i nvrtc',
+        ],
+    ),
+    "ptx-newer-than-driver.cupy": (
+        "",
+        [],
+        ["python3 -c \"import cupy; cupy.RawModule(path='new.ptx').compile()\""],
+    ),
     "not-a-compatibility-problem.memory": ("", [], [SMI, TORCH("torch.empty(1 << 40, device='cuda')")]),
-    "not-a-compatibility-problem.assert": ("", [], [TORCH("x[torch.tensor([9], device='cuda')]"), "python3 -m torch.utils.collect_env 2>&1 | grep -i -e cuda -e gpu -e nvidia -e torch"]),
-}  # fmt: skip
+    "not-a-compatibility-problem.assert": (
+        "",
+        [],
+        [
+            TORCH("x[torch.tensor([9], device='cuda')]"),
+            "python3 -m torch.utils.collect_env 2>&1 | grep -i -e cuda -e gpu -e nvidia -e torch",
+        ],
+    ),
+}
 
 
 def session(commands, work, env):

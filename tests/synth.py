@@ -193,3 +193,16 @@ def smi_table(gpu, driver, cuda="12.5"):
             "",
         ]
     )
+
+
+def saved_forms(text):
+    """The same text as people and Windows save it."""
+    return {
+        "crlf": text.replace("\n", "\r\n").encode(),
+        "cr": text.replace("\n", "\r").encode(),
+        "bom": text.encode("utf-8-sig"),
+        "utf-16": text.replace("\n", "\r\n").encode("utf-16"),
+        "utf-16 with no mark": text.encode("utf-16-be"),
+        "blank rows": ("\n" + text.replace("\n", "\n\n")).encode(),
+        "colour": "".join(f"\x1b[31m{line}\x1b[0m\n" for line in text.splitlines()).encode(),
+    }

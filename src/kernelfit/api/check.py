@@ -63,7 +63,9 @@ class Outcome:
 
     @property
     def causes(self) -> tuple[Cause, ...]:
-        return unique(item.cause for item in (*self.judgement.problems, *self.findings))
+        return unique(
+            [*(problem.cause for problem in self.judgement.problems), *(c.cause for c in self.findings)]
+        )
 
     @property
     def cause(self) -> Cause | None:

@@ -40,7 +40,7 @@ def require(paths: Path | Iterable[Path], *, allow_jit: bool = True) -> CheckRep
         raise error.exception()
     for result in report.results:
         if result.status == status.FINDING:
-            reasons = [item.reason for item in (*result.judgement.problems, *result.findings)]
+            reasons = [p.reason for p in result.judgement.problems] + [c.reason for c in result.findings]
             head = f"{', '.join(report.inputs)} does not fit {result.machine}: {result.verdict}."
             raise IncompatibleError(
                 "\n".join([head, *reasons, *(f"Fix: {fix}" for fix in result.fixes)]), report

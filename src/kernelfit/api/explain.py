@@ -44,7 +44,7 @@ def _open_questions(case: Case) -> list[str]:
     ]
     for symptom in case.facts.symptoms[:1]:
         doubts.append(
-            f"the meaning of the error on line {symptom.line.number}, which kernelfit does not know; {ASK_BOTH}"
+            f"the meaning of the error on line {symptom.number}, which kernelfit does not know; {ASK_BOTH}"
         )
     return doubts + ["a log: the input is empty"] * (not case.facts.lines and not case.artifacts)
 

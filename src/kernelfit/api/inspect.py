@@ -136,7 +136,7 @@ def _toolkits(artifact: Artifact) -> tuple[Version, ...]:
     for modules in artifact.groups.values():
         cubins = [image for image in modules[0].images if image.code.kind is Kind.CUBIN]
         symbols = artifact.contents.symbols(min(cubins, key=lambda image: image.unpacked)) if cubins else None
-        found.add(symbols and symbols.toolkit)
+        found.add(symbols.toolkit if symbols else None)
     return tuple(sorted(filter(None, found)))
 
 

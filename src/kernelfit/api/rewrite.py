@@ -115,7 +115,8 @@ def pack(
         interface = Interface((), (), ()) if suffix == ".fatbin" else describe(bundles, prefix, signatures)
         if suffix == ".fatbin" and len(bundles) > 1:
             warnings.append(
-                f"The inputs are {len(bundles)} modules, and cuModuleLoad reads only the first; a .o registers all."
+                f"The inputs are {len(bundles)} modules, and cuModuleLoad reads only the first; "
+                "a .o registers all."
             )
         if any(judgement.verdict.broken for _, judgement in judged):
             outputs = []

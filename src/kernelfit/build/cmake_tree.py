@@ -34,7 +34,8 @@ def database_steps(text: str, path: str, reader: CommandReader) -> Iterator[Step
     entries: Any = parse_json(text, path)
     for number, entry in enumerate(entries if isinstance(entries, list) else [None], 1):
         place = f"{path}, entry {number}"
-        words = entry.get("arguments", entry.get("command")) if isinstance(entry, dict) else None
+        entry = entry if isinstance(entry, dict) else {}
+        words = entry.get("arguments", entry.get("command"))
         if not isinstance(words, str | list):
             raise InputError("not a compile command: it has no `command` or `arguments`", place)
         try:

@@ -17,7 +17,7 @@ from kernelfit.model.target import Target
 
 
 def _wanted(all_flags: Sequence[Flags], toolkit: Toolkit, fleet: bool) -> tuple[set[Target], set[Target]]:
-    real, virtual = set(), set()
+    real, virtual = set[Target](), set[Target]()
     named = [flags for flags in all_flags if flags.names_targets and flags.arch != "native"]
     for flags in named or ([] if fleet else [Flags()]):
         real |= set(filter(None, map(Target.match, flags.overridden)))
@@ -99,6 +99,9 @@ def corrected(program: Program, toolkit: Toolkit, machines: Sequence[Machine]) -
     fix = _lone(program, targets, machines, using) if lone else _spelled(targets, program, lto, extra)
     remarks = [f"with {using}"] * (using is not toolkit)
     remarks += ["without --concat"] * any("concat" in flags.switches for flags in all_flags)
+    remarks += ["without -cudadevrt none"] * (
+        lto and any("no-devrt" in flags.switches for flags in all_flags)
+    )
     remarks += ["without -G"] * (lto and any("debug" in flags.switches for flags in all_flags))
     remarks += (
         [f"or keep {max(too_new)} and use {toolkits.knowing(max(too_new))[0]} or later"] if too_new else []

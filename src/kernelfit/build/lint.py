@@ -70,7 +70,10 @@ def _fallbacks(units: _Units) -> Iterator[_Hit]:
         ir = _of_kind(unit, Kind.LTO)
         special = [code.target for code in unit.codes if code.target.suffix]
         if special and not texts:
-            message = f"Code for {listed(special)} runs on one GPU or family only, and no plain PTX stands behind it."
+            message = (
+                f"Code for {listed(special)} runs on one GPU or family only, "
+                "and no plain PTX stands behind it."
+            )
             yield _Hit(
                 "suffix-no-fallback",
                 Severity.WARNING if len(special) == len(unit.codes) else Severity.NOTE,
@@ -85,7 +88,10 @@ def _fallbacks(units: _Units) -> Iterator[_Hit]:
                 "no-ptx", Severity.NOTE, "No PTX is embedded, so GPUs of a later major cannot run it.", step
             )
         elif ir and max(ir).number > max(texts).number:
-            message = f"LTO-IR for {max(ir)} outranks the PTX for {max(texts)}; some drivers before CUDA 12.0 fail on that."
+            message = (
+                f"LTO-IR for {max(ir)} outranks the PTX for {max(texts)}; "
+                "some drivers before CUDA 12.0 fail on that."
+            )
             yield _Hit("lto-outranks-ptx", Severity.WARNING, message, step)
 
 
@@ -119,7 +125,10 @@ def _link(link: Step, linked: Linked, units: _Units) -> Iterator[_Hit]:
                 message = f"An object has no LTO-IR for {name}, so the LTO link cannot optimise it."
                 yield _Hit("lto-objects-missing", Severity.WARNING, message, step)
             elif lto and code.target.number < name.number:
-                message = f"{name} is linked from LTO-IR for {code.target}, so the code sees __CUDA_ARCH__ {code.target.number}0."
+                message = (
+                    f"{name} is linked from LTO-IR for {code.target}, "
+                    f"so the code sees __CUDA_ARCH__ {code.target.number}0."
+                )
                 yield _Hit("lto-arch-lower", Severity.WARNING, message, link)
 
 

@@ -24,6 +24,7 @@ _VALUED = {
     "nvlink-options": ("-Xnvlink", "--nvlink-options"),
     "output": ("-o", "--output-file"),
     "language": ("-x", "--x"),
+    "devrt": ("-cudadevrt", "--cudadevrt"),
     "dopt": ("-dopt", "--dopt"),
 }
 _SWITCHES = {
@@ -57,7 +58,38 @@ _PHASES = {
 }
 # Options of no interest here, whose next argument must not be taken for a flag or an input.
 _SKIP_VALUE = frozenset(
-    ["-Xcompiler", "--compiler-options", "-Xlinker", "--linker-options", "-Xptxas", "--ptxas-options", "-Xcudafe", "-Xcicc", "-Xarchive", "-ccbin", "--compiler-bindir", "-I", "--include-path", "-isystem", "--system-include", "-include", "--pre-include", "-D", "--define-macro", "-U", "-L", "--library-path", "-l", "--library", "-MF", "-MT", "--dependency-output", "--dependency-target-name", "-odir", "--keep-dir"]
+    [
+        "-Xcompiler",
+        "--compiler-options",
+        "-Xlinker",
+        "--linker-options",
+        "-Xptxas",
+        "--ptxas-options",
+        "-Xcudafe",
+        "-Xcicc",
+        "-Xarchive",
+        "-ccbin",
+        "--compiler-bindir",
+        "-I",
+        "--include-path",
+        "-isystem",
+        "--system-include",
+        "-include",
+        "--pre-include",
+        "-D",
+        "--define-macro",
+        "-U",
+        "-L",
+        "--library-path",
+        "-l",
+        "--library",
+        "-MF",
+        "-MT",
+        "--dependency-output",
+        "--dependency-target-name",
+        "-odir",
+        "--keep-dir",
+    ]
 )
 _MEANING = {
     spelling: (group, name)
@@ -185,6 +217,8 @@ def _apply(flags: Flags, name: str, value: str, argument: str) -> Flags:
             return replace(flags, compress=chosen, compress_all=everything, switches=switches)
         case "nvlink-options" if "dlto" in value:
             return replace(flags, switches=flags.switches | {"nvlink-dlto"})
+        case "devrt" if value == "none":
+            return replace(flags, switches=flags.switches | {"no-devrt"})
         case "dopt":
             return replace(flags, switches=flags.switches | {"dopt"})
     return flags

@@ -140,6 +140,9 @@ def _common_refusals(flags: Flags, toolkit: Toolkit, found: Sequence[Gencode]) -
     for target in sorted(cubins):
         if target.suffix == "f" and Target(target.number) in cubins:
             yield Refusal("family-clash", f"nvcc refuses cubins for both sm_{target.number} and {target}.")
+    sources = {(code, g.arch.target.suffix == "f") for g in found for code in g.codes if code.form == "sm"}
+    for code in sorted(code for code, family in sources if family and (code, False) in sources):
+        yield Refusal("family-clash", f"nvcc refuses to make {code} from both a family and another target.")
     if flags.dlto and "debug" in flags.switches and "dopt" not in flags.switches:
         yield Refusal("dlto-with-debug", "-dlto cannot be combined with -G.")
 
@@ -261,6 +264,11 @@ def link_step(flags: Flags, units: Sequence[Sequence[Code]], toolkit: Toolkit) -
         linked.refusals.append(
             Refusal("lto-link-target", "An LTO link needs an sm_NN target; it cannot emit PTX.")
         )
+    elif not real and toolkit.version == (13, 0) and codes[0][1].target.number >= 100:
+        message = (
+            f"The nvlink of {toolkit} fails on {codes[0][1]} alone ('arch exceeds buffer length'); add sm_NN."
+        )
+        linked.refusals.append(Refusal("link-target-virtual", message))
     for target in real:
         inputs = [_link_input(unit, target, lto, toolkit) for unit in units]
         linked.targets.append(LinkTarget(_code(Kind.CUBIN, target, flags, toolkit), inputs))
@@ -269,6 +277,9 @@ def link_step(flags: Flags, units: Sequence[Sequence[Code]], toolkit: Toolkit) -
                 f"For {target} an object has only LTO-IR, and the link has no -dlto ('LTO objects found')."
             )
             linked.refusals.append(Refusal("lto-objects-need-dlto", message))
+        optimised = lto and any(code and code.kind is Kind.LTO for code in inputs)
+        if optimised and "no-devrt" in flags.switches and toolkit.version >= (12,):
+            linked.refusals.append(Refusal("lto-needs-devrt", "An LTO link cannot do without libcudadevrt."))
         for code in filter(None, inputs):
             if code.kind is Kind.PTX and code.target.suffix and not _ptxas_takes(code.target, target):
                 linked.refusals.append(

@@ -143,9 +143,9 @@ def _programs(steps: list[Step], style: str) -> Iterator[Program]:
             link.sources or (not link.objects and link.flags.phase == "link")
         )
         for name in link.objects:
-            step = by_output.get(name) or by_name.get(file_name(name))
+            made = by_output.get(name) or by_name.get(file_name(name))
             library = re.sub(r"^lib|\.(a|lib)$", "", file_name(name))
-            inputs += [step] if step else by_target.get(library, [])
+            inputs += [made] if made else by_target.get(library, [])
         if not inputs and not link.objects:
             inputs = by_target.get(_cmake_target(link), [])
         used.update(inputs)

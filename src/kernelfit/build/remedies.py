@@ -41,7 +41,10 @@ def rebuild(machine: Machine, toolkit: Version | None, options: PlanOptions) -> 
     )
     if options.optix:
         target = plan.targets.virtual[0].digits
-        return f"Rebuild the OptiX programs{using}, passing -arch=compute_{target} (CMake: {target}-virtual). {STALE_CACHE}"
+        return (
+            f"Rebuild the OptiX programs{using}, passing -arch=compute_{target} (CMake: {target}-virtual). "
+            f"{STALE_CACHE}"
+        )
     if options.lto:
         return f"Rebuild{using}: compile with {' '.join(plan.compile)} and link with {' '.join(plan.link)}."
     spellings = f"CMake: {plan.cmake_architectures}; torch: {plan.torch_arch_list}"
@@ -83,7 +86,10 @@ def _driver_fixes(machine: Machine, judgement: Judgement, rejudge: Rejudge) -> I
             and helps(replace(machine, compat=branch.cuda))
         ):
             package = "cuda-compat-" + dotted(branch.cuda).replace(".", "-")
-            yield f"Or keep the driver, and put NVIDIA's {package} package on the library path, if it lists this driver."
+            yield (
+                f"Or keep the driver, and put NVIDIA's {package} package on the library path, "
+                "if it lists this driver."
+            )
 
 
 def older_sdk(machine: Machine) -> Iterator[str]:

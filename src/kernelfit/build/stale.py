@@ -127,7 +127,10 @@ def _cure(holder: _Setting, value: str, build: str) -> str:
     if holder.kind == "cache":
         return f"cmake {shlex.quote(f'-D{holder.name}={value}')} {build} && {rebuild}"
     if holder.kind == "installed":
-        return f"Configure the project that installed {holder.path} for {value} and install it again, then run: {rebuild}"
+        return (
+            f"Configure the project that installed {holder.path} for {value} and install it again, "
+            f"then run: {rebuild}"
+        )
     return f"Delete {holder.path}, then run: cmake {build} && {rebuild}"
 
 
@@ -204,7 +207,7 @@ def stale_parts(
     toolkit: Toolkit,
     unserved: Sequence[tuple[Step, str]],
 ) -> list[Finding]:
-    """`database` is compile_commands.json; `unserved` pairs each step that fails the fleet with a value that would not."""
+    """`database` is compile_commands.json. `unserved` pairs each failing step with a value that would serve."""
     build = shlex.quote(str(tree.folder))
     failing = {_step_numbers(step, toolkit): value for step, value in unserved}
     findings = [
@@ -215,7 +218,10 @@ def stale_parts(
     for step in database:
         numbers = _step_numbers(step, toolkit)
         if current.get(step.output, numbers) != numbers:
-            message = f"compile_commands.json has {_shown(numbers)}, but the build files have {_shown(current[step.output])}."
+            message = (
+                f"compile_commands.json has {_shown(numbers)}, "
+                f"but the build files have {_shown(current[step.output])}."
+            )
             fix = Correction(f"cmake -DCMAKE_EXPORT_COMPILE_COMMANDS=ON {build}")
             return [*findings, Finding(RULE, Severity.WARNING, message, fix, step.place)]
     return findings

@@ -40,7 +40,7 @@ def _compare(have: Version | None, sign: str, text: str) -> bool | None:
 def _holds(alternative: str, machine: Machine, brand: str | None) -> bool | None:
     """Terms joined by commas must all hold."""
     driver = machine.driver
-    number = driver and (driver.earliest or driver.number)
+    number = (driver.earliest or driver.number) if driver else None
     values = {"cuda": platform_of(machine).cuda, "driver": number, "arch": divmod(machine.cc, 10)}
     results = []
     for term in filter(None, alternative.split(",")):
@@ -95,7 +95,10 @@ def started(judgement: Judgement, machine: Machine, requirement: str, compat: Ve
         judgement = replace(judgement, oldest_driver=max(judgement.oldest_driver, floor))
     if admitted is False:
         asked = requirement.split()[0][:80]
-        reason = f"The image requires {asked} (NVIDIA_REQUIRE_CUDA), so the container does not start on this machine."
+        reason = (
+            f"The image requires {asked} (NVIDIA_REQUIRE_CUDA), "
+            "so the container does not start on this machine."
+        )
         others = (problem for problem in judgement.problems if problem.cause is not Cause.RUNTIME_NEWER)
         problems = (Problem(Cause.RUNTIME_NEWER, reason), *others)
         return replace(judgement, verdict=Verdict.FAILS, problems=problems, selected=())

@@ -149,12 +149,12 @@ def _outcomes(artifact: Artifact, groups: list[_Group], platform: Platform) -> I
         if shape.units and selection.verdict is Verdict.NATIVE:
             yield from _left_out(artifact, group, selection)
             continue
-        if shape.role is Role.LINK and not selection.picked and selection.problem:
+        if shape.role is Role.LINK and not selection.picked and (problem := selection.problem):
             if not shape.units and artifact.format.endswith("object"):
                 selection = Selection(
                     Verdict.UNKNOWN, missing="the objects of this device link: check the program"
                 )
-            elif links > 1 and selection.problem.cause is Cause.DEVICE_LINK:
+            elif links > 1 and problem.cause is Cause.DEVICE_LINK:
                 selection = Selection(
                     Verdict.UNKNOWN, missing="which objects belong to each of its device links"
                 )

@@ -77,7 +77,10 @@ def _old_jitlink(files: Mapping[str, Linkage]) -> Iterator[Clash]:
         wanted = linkage.jitlink
         have = max((version for version in bundled if wanted and version[0] == wanted[0]), default=None)
         if wanted and have and have < wanted:
-            reason = f"{file_name(path)} calls nvJitLink {dotted(wanted)}, and the one beside it is {dotted(have)}."
+            reason = (
+                f"{file_name(path)} calls nvJitLink {dotted(wanted)}, "
+                f"and the one beside it is {dotted(have)}."
+            )
             yield Clash(
                 Cause.LIBRARIES, path, reason, f"Install nvJitLink {dotted(wanted)} or a later {wanted[0]}.x."
             )

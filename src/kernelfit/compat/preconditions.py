@@ -51,7 +51,10 @@ def _gpu_and_driver(found: Preconditions, machine: Machine, api: str) -> None:
         if branch and machine.cc in branch.disputed_ccs and machine.market in COMPAT_MARKETS:
             found.missing.append(platform.doubt("still drive this GPU"))
         else:
-            reason = f"Driver branch {last.first} is the last for {platform.gpu}; {platform.label} does not see it."
+            reason = (
+                f"Driver branch {last.first} is the last for {platform.gpu}; "
+                f"{platform.label} does not see it."
+            )
             found.problems.append(Problem(Cause.DRIVER_DROPPED_GPU, reason, error))
 
 
@@ -104,7 +107,10 @@ def catalogue_notes(artifact: Artifact, machine: Machine) -> Iterator[str]:
     general = "is newer than kernelfit's catalogue, and is judged by the general rules."
     newest = toolkits.all_toolkits()[-1]
     if machine.cc not in gpus.generations():
-        yield f"No GPU of {platform_of(machine).gpu} is in kernelfit's catalogue; it is judged by the general rules."
+        yield (
+            f"No GPU of {platform_of(machine).gpu} is in kernelfit's catalogue; "
+            "it is judged by the general rules."
+        )
     if machine.driver and machine.driver.number >= drivers.past_catalogue():
         yield f"Driver {machine.driver.text} {general}"
     targets = {code.target for shape in artifact.groups for code in shape.codes}

@@ -228,7 +228,10 @@ class _Rules:
         fitting = [code for code in codes if fit.fits(code, platform.cc, platform.cuda)]
         kinds = {code.kind for code in fitting}
         if any(code.concatenated for code in fitting if code.kind is not Kind.LTO) and not platform.force_jit:
-            reason = f"The code for this GPU is in a concatenated entry (nvcc --concat), which {platform.label} skips."
+            reason = (
+                "The code for this GPU is in a concatenated entry (nvcc --concat), "
+                f"which {platform.label} skips."
+            )
             return self._fails(Cause.COMPRESSION, reason, error)
         if Kind.CUBIN in kinds:
             reason = f"{platform.force_jit}=1 makes the driver ignore cubins, and no PTX fits {platform.gpu}."

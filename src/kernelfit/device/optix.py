@@ -69,7 +69,7 @@ class Optix:
         return self
 
     def _call(self, index: int, *arguments: object) -> int:
-        return int(CFUNCTYPE(c_int, *[c_void_p] * len(arguments))(self._table[index])(*arguments))
+        return int(CFUNCTYPE(c_int, *[c_void_p] * len(arguments))(self._table[index] or 0)(*arguments))
 
     def compile(self, program: bytes, parameters: str) -> tuple[int, str]:
         """`parameters` names the variable of the launch parameters, if it is known."""

@@ -77,7 +77,10 @@ def _without_library(found: Probe, root: Path) -> Probe:
             problem=f"the host has a driver, but this container lacks the GPU: {_GIVE_GPU}",
             broken=True,
         )
-    problem = "the kernel module is loaded, but libcuda.so.1 is not on the library path: install the driver's libraries"
+    problem = (
+        "the kernel module is loaded, but libcuda.so.1 is not on the library path: "
+        "install the driver's libraries"
+    )
     return replace(found, problem=problem, broken=True)
 
 
@@ -87,7 +90,10 @@ def _fault(facts: Mapping[str, Any], found: Probe, env: Mapping[str, str], root:
     if code == _STUB or "stubs" in Path(path).parts:
         return f"{path} is the toolkit's stub, for linking only: take its folder off LD_LIBRARY_PATH"
     if code == COMPAT_UNSUPPORTED:
-        return f"{path} is a forward-compatibility package, which this GPU cannot use: take it off the library path"
+        return (
+            f"{path} is a forward-compatibility package, which this GPU cannot use: "
+            "take it off the library path"
+        )
     if (
         code == DRIVER_MISMATCH
         or facts.get("nvml_error") == _NVML_MISMATCH

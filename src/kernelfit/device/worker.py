@@ -1,4 +1,4 @@
-"""The child process. Each request is a line of JSON, then the bytes that it announces; each reply is a line of JSON."""
+"""The child process. A request is a line of JSON and the bytes that it announces; a reply is a line."""
 
 import json
 import os

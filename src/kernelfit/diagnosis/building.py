@@ -12,7 +12,7 @@ from kernelfit.build.project import Program, Step
 from kernelfit.catalog import toolkits
 from kernelfit.compat.libraries import compiler_problem
 from kernelfit.diagnosis import code
-from kernelfit.diagnosis.case import ASK_COMPILER, ASK_MACHINE, Case, found, sure_if
+from kernelfit.diagnosis.case import ASK_COMPILER, ASK_MACHINE, Case, Reasoner, found, sure_if
 from kernelfit.diagnosis.facts import Known
 from kernelfit.diagnosis.result import Confidence, Diagnosis
 from kernelfit.diagnosis.symptoms import Symptom
@@ -50,7 +50,8 @@ def _lacked(
             else []
         ):
             fixes.append(
-                f"Or build PTX for compute_{lower[-1].digits} (-arch={lower[-1]}), which the driver compiles for newer GPUs."
+                f"Or build PTX for compute_{lower[-1].digits} (-arch={lower[-1]}), "
+                "which the driver compiles for newer GPUs."
             )
         confidence = sure_if(only_early or decided) if only_early or early else Confidence.POSSIBLE
         yield found(Cause.COMPILER_TOO_OLD, confidence, reason, evidence, fixes, ASK_COMPILER)
@@ -76,7 +77,7 @@ def _lacked(
 def unknown_target(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
     name, facts = symptom.values[0].lower(), case.facts
     target = Target.match(name)
-    tool = "ptxas" if re.search("(?i)ptxas|gpu-name", symptom.line.text) else "nvcc"
+    tool = "ptxas" if re.search("(?i)ptxas|gpu-name", symptom.text) else "nvcc"
     if since := KEYWORDS_SINCE.get(name):
         fixes = [
             f"Use CUDA {dotted(since)} or later.",
@@ -89,9 +90,9 @@ def unknown_target(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
             [symptom],
             fixes,
         )
-    elif "keyword=value" in symptom.line.text.lower():
+    elif "keyword=value" in symptom.text.lower():
         yield from bad_flags(case, symptom)
-    elif target and "unknown cuda arch" in symptom.line.text.lower():
+    elif target and "unknown cuda arch" in symptom.text.lower():
         reason = (
             f"This PyTorch's extension builder does not know compute capability {cc_text(target.number)}."
         )
@@ -112,14 +113,17 @@ def unknown_target(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
             fixes,
         )
     else:
-        reason = f"No toolkit in kernelfit's catalogue has a target {name}: it is misspelt, left empty, or very new."
+        reason = (
+            f"No toolkit in kernelfit's catalogue has a target {name}: it is misspelt, left empty, "
+            "or very new."
+        )
         yield found(Cause.TARGET_FLAGS, Confidence.LIKELY, reason, [symptom], case.for_gpu(), ASK_COMPILER)
 
 
 def jit_target(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
     """A run-time compiler is asked for the GPU's own target, unless the log shows another."""
     tool = next(
-        (name for name in ("ptxas", "nvJitLink", "NVVM") if name.lower() in symptom.line.text.lower()),
+        (name for name in ("ptxas", "nvJitLink", "NVVM") if name.lower() in symptom.text.lower()),
         "NVRTC",
     )
     stated = case.facts.nvrtc or case.toolkit
@@ -145,7 +149,10 @@ def jit_target(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
                 missing=ask,
             )
     if not asked:
-        fix = f"Install a build of the framework whose {tool} knows the GPU; `kernelfit gpus NAME` gives the CUDA versions."
+        fix = (
+            f"Install a build of the framework whose {tool} knows the GPU; "
+            "`kernelfit gpus NAME` gives the CUDA versions."
+        )
         yield found(
             Cause.COMPILER_TOO_OLD,
             Confidence.LIKELY,
@@ -226,11 +233,13 @@ def instruction(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
         return
     own = f"sm_{target.number}a"
     fixes = [
-        f"Build it with -gencode=arch=compute_{target.number}a,code={own} alone; -arch={own} adds plain PTX, which lacks it."
+        f"Build it with -gencode=arch=compute_{target.number}a,code={own} alone; "
+        f"-arch={own} adds plain PTX, which lacks it."
     ]
     if (home or own) != own or target.suffix == "a":
         fixes = [
-            f"Build the files that use it for {home or 'their own architecture'} alone, or leave them out; {own} lacks it too."
+            f"Build the files that use it for {home or 'their own architecture'} alone, "
+            f"or leave them out; {own} lacks it too."
         ]
     reason = (
         f"{name} exists only on {home or 'some `a` or `f` targets'}, and the build compiles it for {target}."
@@ -250,7 +259,7 @@ def _flags(case: Case, symptom: Symptom, lto: bool) -> str:
     before = [
         p
         for p in code.programs(case)
-        if any(int(step.place) <= symptom.line.number for step in (*p.compiles, *filter(None, [p.link])))
+        if any(int(step.place) <= symptom.number for step in (*p.compiles, *filter(None, [p.link])))
     ]
     named = [
         *filter(None, map(Target.match, symptom.values)),
@@ -267,9 +276,15 @@ def _flags(case: Case, symptom: Symptom, lto: bool) -> str:
 
 
 def lto_flags(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
-    reason = "For device LTO the two steps need different flags: code=lto_NN to compile, and -dlto with code=sm_NN to link."
+    reason = (
+        "For device LTO the two steps need different flags: code=lto_NN to compile, "
+        "and -dlto with code=sm_NN to link."
+    )
     flags = _flags(case, symptom, lto=True)
-    cmake = "In CMake 3.25 or later, take both out of CMAKE_CUDA_FLAGS, and turn on CUDA_SEPARABLE_COMPILATION and INTERPROCEDURAL_OPTIMIZATION."
+    cmake = (
+        "In CMake 3.25 or later, take both out of CMAKE_CUDA_FLAGS, "
+        "and turn on CUDA_SEPARABLE_COMPILATION and INTERPROCEDURAL_OPTIMIZATION."
+    )
     yield found(
         Cause.LTO_FLAGS,
         Confidence.CERTAIN,
@@ -302,9 +317,13 @@ def device_undefined(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
         )
         return
     fixes = [
-        f"Compile the file that defines it with -dc ({_SEPARABLE}), and pass its object or static library to the device link."
+        f"Compile the file that defines it with -dc ({_SEPARABLE}), "
+        "and pass its object or static library to the device link."
     ]
-    reason = "The device link has no definition of a device function or variable. A shared library cannot give one."
+    reason = (
+        "The device link has no definition of a device function or variable. "
+        "A shared library cannot give one."
+    )
     yield found(Cause.DEVICE_LINK, Confidence.CERTAIN, reason, [symptom], fixes)
 
 
@@ -312,7 +331,7 @@ def _plain(cause: Cause, reason: str, fixes: list[str], case: Case, symptom: Sym
     yield found(cause, Confidence.CERTAIN, reason, [symptom], fixes)
 
 
-REASONERS = {
+REASONERS: dict[str, Reasoner] = {
     "unknown-target": unknown_target,
     "jit-target": jit_target,
     "needs-target": needs_target,

@@ -1,6 +1,6 @@
 """The facts of a log and the user's options, put together as machines and toolkits."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -35,17 +35,18 @@ def found(
     cause: Cause,
     confidence: Confidence,
     reason: str,
-    evidence: Iterable[Symptom | Line | None],
+    evidence: Iterable[Line | None],
     fixes: Iterable[str | None],
     *missing: str,
 ) -> Diagnosis:
-    lines = {
-        line.number: line for item in evidence if (line := item.line if isinstance(item, Symptom) else item)
-    }
+    lines = {line.number: line for line in evidence if line}
     asked = () if confidence is Confidence.CERTAIN else missing
     return Diagnosis(
         cause, confidence, reason, tuple(lines.values()), tuple(dict.fromkeys(filter(None, fixes))), asked
     )
+
+
+Reasoner = Callable[["Case", Symptom], Iterator[Diagnosis]]
 
 
 def sure_if(condition: object) -> Confidence:
@@ -76,7 +77,7 @@ class Case:
             self.settings,
             machine.driver or self.settings.driver or self._driver(),
         )
-        # nvidia-smi shows a higher CUDA than the driver's own where a forward-compatibility package is in use.
+        # With a forward-compatibility package, nvidia-smi shows a higher CUDA than the driver's own.
         branch = drivers.branch_of(driver.number) if driver and driver in facts.driver.values else None
         higher = [cuda for cuda in facts.driver_cuda.values if branch and cuda > branch.cuda]
         return replace(
@@ -182,7 +183,10 @@ class Case:
         """Ways to get code for the GPU."""
         machine = machine or next(iter(self.machines), None)
         if machine is None:
-            yield "Rebuild for the GPU, or install a build that has it; `kernelfit plan --gpu NAME` gives the flags."
+            yield (
+                "Rebuild for the GPU, or install a build that has it; "
+                "`kernelfit plan --gpu NAME` gives the flags."
+            )
             return
         yield self.torch_wheel(machine)
         toolkit = min((self.facts.compiler or self.toolkit).values, default=None)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from kernelfit.build import predict
@@ -80,13 +81,13 @@ def _from_listing(lines: list[Line]) -> Iterator[Described]:
     with suppress(KernelfitError):
         if listing.is_listing(text) and len(lines) < LISTING_LINES:
             artifact = listing.read_listing(text, "the listing")
-            shown = {line.text.split()[-1]: line for line in reversed(lines) if "sm_" in line.text}
-            yield Described((artifact,), sorted(shown.values())[:3], True)
+            shown = {line.text.split()[-1]: line for line in lines if "sm_" in line.text}
+            yield Described((artifact,), list(shown.values())[:3], True)
 
 
 def _from_header(case: Case) -> Iterator[Described]:
     lines = case.facts.ptx_header
-    for first, second in zip(lines, lines[1:], strict=False):
+    for first, second in pairwise(lines):
         with suppress(KernelfitError):
             directives = (
                 re.sub(r".*(?=\.(?:version|target))", "", line.text.lower()) for line in (first, second)

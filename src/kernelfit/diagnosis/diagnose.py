@@ -1,16 +1,16 @@
 """Puts each symptom to its reasoner, and ranks the causes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from kernelfit.compat.rollup import roll_up_artifacts
 from kernelfit.diagnosis import building, code, loading, optix, starting
-from kernelfit.diagnosis.case import ASK_CODE, Case
+from kernelfit.diagnosis.case import ASK_CODE, Case, Reasoner
 from kernelfit.diagnosis.result import Confidence, Diagnosis
 from kernelfit.diagnosis.symptoms import Symptom
 from kernelfit.model.verdict import Cause
 
-REASONERS: dict[str, Callable[[Case, Symptom], Iterator[Diagnosis]]] = {
+REASONERS: dict[str, Reasoner] = {
     **starting.REASONERS,
     **loading.REASONERS,
     **optix.REASONERS,
@@ -39,7 +39,10 @@ def _cleared(diagnosis: Diagnosis) -> Diagnosis:
     """The given code loads, so a guess that it does not can hold only for other code."""
     if diagnosis.certain or ASK_CODE not in diagnosis.missing:
         return diagnosis
-    ask = "the file that failed, since those given do load here: pass the whole environment or folder as --artifact"
+    ask = (
+        "the file that failed, since those given do load here: "
+        "pass the whole environment or folder as --artifact"
+    )
     return replace(diagnosis, confidence=Confidence.POSSIBLE, missing=(ask,))
 
 

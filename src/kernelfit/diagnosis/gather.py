@@ -35,7 +35,10 @@ _ELSEWHERE = re.compile(
     re.I,
 )
 _HINTS = {
-    "device-link": r"-rdc[= ]true|\s-dc\s|-dlto|-dlink|separable.compilation|relocatable.device.code|device.link|device.lto",
+    "device-link": (
+        r"-rdc[= ]true|\s-dc\s|-dlto|-dlink|separable.compilation|relocatable.device.code|device.link"
+        r"|device.lto"
+    ),
     "lto": r"-dlto|\blto_\d|device.lto|link.time.optimi[sz]ation",
     "triton": r"\btriton\b",
     "torch": r"\b(?:py)?torch\b",
@@ -94,11 +97,14 @@ def _smi_row(facts: Facts, values: tuple[str, ...], line: Line) -> None:
 
 @_reads(
     r"\b((?:geforce|[rg]tx|gt|quadro|tesla|titan|jetson)[ _-]?\w+(?:[ -]\w+){0,3})",
-    r"\b([1-5][06][5-9]0 ?(?:ti|super)|[6-9][2-8]0mx?|mx[1-5][1-7]0|agx (?:orin|xavier|thor)|orin n(?:ano|x))\b",
-    r"(?:^|[^\w.:/#])([ahvpb]100|[ah]800|g?[hb]200|g?b300|gb10|h20|l40s?|l4|t4|a10g?|a[34]0|a[2456]000|k[248]0|p40)(?:$|[^\w.:]|[.:]\s|\.$)",
+    r"\b([1-5][06][5-9]0 ?(?:ti|super)|[6-9][2-8]0mx?|mx[1-5][1-7]0|agx (?:orin|xavier|thor)"
+    r"|orin n(?:ano|x))\b",
+    r"(?:^|[^\w.:/#])([ahvpb]100|[ah]800|g?[hb]200|g?b300|gb10|h20|l40s?|l4|t4|a10g?|a[34]0|a[2456]000"
+    r"|k[248]0|p40)(?:$|[^\w.:]|[.:]\s|\.$)",
     r"\bnvidia (\w+(?: ti)?)",
 )
-def _named_gpu(facts: Facts, values: tuple[str, ...], line: Line, trust: Trust = Trust.TOLD) -> None:
+def _named_gpu(facts: Facts, values: tuple[str, ...], line: Line) -> None:
+    trust = Trust.GUESSED if values[0].isdigit() else Trust.TOLD
     words = re.split(r"[ -]", re.sub(r"(?i)(?<=[rg]tx)(?=\d)|(?<=\d)(?=ti\b|super\b)", " ", values[0]))
     if _ELSEWHERE.search(line.text.partition(values[0])[0][-60:]):
         trust = Trust.GUESSED
@@ -113,14 +119,15 @@ def _bare_number(facts: Facts, values: tuple[str, ...], line: Line) -> None:
     if len(re.findall(r"\d+", line.text)) < 8 and not _ELSEWHERE.search(
         line.text.partition(values[0])[0][-60:]
     ):
-        _named_gpu(facts, values, line, Trust.GUESSED)
+        _named_gpu(facts, values, line)
 
 
 @_reads(
     rf"capability major/minor version number:\s*{_CC}",
     r"\bmajor ?[=:] ?(\d{1,2}),? minor ?[=:] ?(\d)\b",
     r"with cuda capability (sm_\d+)",
-    rf"(?:is of|has|device with|compatible with|with) (?:cuda|compute|cuda compute) capability (?:\(cc\) )?{_CC}{_END}",
+    r"(?:is of|has|device with|compatible with|with) (?:cuda|compute|cuda compute) capability "
+    rf"(?:\(cc\) )?{_CC}{_END}",
     r"current capability: (\d{2,3})\b|compatible with cuda arch (\d{2,3})0\b",
     r"maximum feasible for current context: (sm_\d+)|-(sm_\d+)-rtc\d",
     rf"ptxas does not support cc {_CC}",
@@ -150,7 +157,8 @@ def _printed_driver(facts: Facts, values: tuple[str, ...], line: Line) -> None:
 
 
 @_reads(
-    rf"(?:\bdrivers?|nvidia-utils)(?:[ _]version)?(?: is| was)?[\s:=(-]{{0,4}}[rv]?(?:{_DRIVER}|([3-6]\d\d){_END})",
+    r"(?:\bdrivers?|nvidia-utils)(?:[ _]version)?(?: is| was)?[\s:="
+    rf"(-]{{0,4}}[rv]?(?:{_DRIVER}|([3-6]\d\d){_END})",
     rf"\b{_DRIVER} (?:nvidia )?driver",
 )
 def _told_driver(facts: Facts, values: tuple[str, ...], line: Line) -> None:
@@ -294,7 +302,8 @@ def _flags(facts: Facts, values: tuple[str, ...], line: Line) -> None:
 
 
 @_reads(
-    r"(torch_cuda_arch_list|cuda_architectures|cudaarchs|cuda architectures)(?::\w+)?\W{1,4}(\d[\d.;]*(?:[af]|-real|-virtual|\+ptx|[; ]\d[\d.;]*)*)"
+    r"(torch_cuda_arch_list|cuda_architectures|cudaarchs|cuda architectures)(?::\w+)?\W{1,4}"
+    r"(\d[\d.;]*(?:[af]|-real|-virtual|\+ptx|[; ]\d[\d.;]*)*)"
 )
 def _architectures(facts: Facts, values: tuple[str, ...], line: Line) -> None:
     choice = from_torch(values[1]) if "." in values[1] else from_cmake(values[1].lower().replace(" ", ";"))
@@ -311,8 +320,10 @@ _reads(r"\bnvcc(?:\.exe)?\W?\s+(?:-|\S+\.(?:cu|o|obj)\b)", limit=400)(partial(_k
 _reads(r"\.version \d+\.\d+\s*$|\.target\s+sm_\d+[af]?(?:\s*$|,)")(partial(_keep, "ptx_header"))
 LISTING_LINES = 20_000
 _reads(
-    r"fatbin (?:elf|ptx|nvvm|tile ir|concatenated entry) code|(?:elf|ptx) file\s+(?:\d+:|found)|\bcuobjdump(?:\.exe)? "
-    r"|\b(?:arch = sm_|code version = \[|host = [lw]|identifier = |ptxasoptions = )|(?:^|\d[:|]?\s)\s*compressed\s*$",
+    r"fatbin (?:elf|ptx|nvvm|tile ir|concatenated entry) code|(?:elf|ptx) file\s+(?:\d+:|found)"
+    r"|\bcuobjdump(?:\.exe)? "
+    r"|\b(?:arch = sm_|code version = \[|host = [lw]|identifier = |ptxasoptions = )"
+    r"|(?:^|\d[:|]?\s)\s*compressed\s*$",
     limit=LISTING_LINES,
 )(partial(_keep, "listing"))
 
@@ -322,7 +333,9 @@ def _hint(name: str, facts: Facts, _: tuple[str, ...], line: Line) -> None:
 
 
 def _symptom(kind: str, code: int | None, facts: Facts, values: tuple[str, ...], line: Line) -> None:
-    facts.symptoms.append(symptoms.Symptom(kind, values if code is None else (str(code),), line))
+    facts.symptoms.append(
+        symptoms.Symptom(line.number, line.text, kind, values if code is None else (str(code),))
+    )
 
 
 @cache
@@ -336,7 +349,7 @@ def _readers() -> list[tuple[Pattern, _Reader]]:
 
 
 def _settle(facts: Facts) -> None:
-    """A bare "CUDA Version" is the driver's limit where it equals that, as in `nvidia-smi -q` or a table retyped."""
+    """A bare "CUDA Version" that equals the driver's limit is that, as in `nvidia-smi -q`."""
     branches = (drivers.branch_of(driver.number) for driver in facts.driver.values)
     limits = {branch.cuda for branch in branches if branch} | set(facts.driver_cuda.values)
     mentions, facts.mentioned = facts.mentioned.facts, type(facts.mentioned)()
@@ -345,7 +358,7 @@ def _settle(facts: Facts) -> None:
             continue
         is_limit = fact.value in limits and fact.line and smi.CUDA.search(fact.line.text)
         (facts.driver_cuda if is_limit else facts.mentioned).add(*fact)
-    facts.symptoms.sort(key=lambda symptom: symptom.line.number)
+    facts.symptoms.sort(key=lambda symptom: symptom.number)
 
 
 def gather(stream: Reader) -> Facts:

@@ -129,9 +129,12 @@ def _by_toolkit(case: Case, machine: Machine, symptom: Symptom) -> Iterator[Diag
 
 def no_image(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
     for machine in case.machines:
-        tied = _ONE_GPU.search(symptom.line.text)
+        tied = _ONE_GPU.search(symptom.text)
         if tied and machine.cc != (90 if tied[1] else 100):
-            reason = f"The failing kernel is named for one architecture ({tied[0]}), whose `a` code runs on no other GPU."
+            reason = (
+                f"The failing kernel is named for one architecture ({tied[0]}), "
+                "whose `a` code runs on no other GPU."
+            )
             fix = "Use the library's kernels for other GPUs, or build it without those for that architecture."
             yield found(
                 Cause.ARCH_SPECIFIC, Confidence.LIKELY, reason, [symptom, *case.gpu_lines], [fix], ASK_CODE
@@ -178,7 +181,10 @@ def _unlikely(diagnoses: Iterator[Diagnosis]) -> Iterator[Diagnosis]:
 def no_symbol(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
     linked = case.facts.hints.get("device-link")
     if not linked and "lookup" in case.facts.hints:
-        fix = 'Ask for the mangled name, or declare the kernel extern "C"; `kernelfit inspect FILE --kernels` lists the names.'
+        fix = (
+            'Ask for the mangled name, or declare the kernel extern "C"; '
+            "`kernelfit inspect FILE --kernels` lists the names."
+        )
         yield found(
             Cause.NOT_COMPATIBILITY,
             Confidence.POSSIBLE,
@@ -241,8 +247,14 @@ def _ptx_newer(case: Case, symptom: Symptom, confidence: Confidence) -> Diagnosi
     newest = max(above, key=lambda fact: fact.value, default=None)
     isa = max(stated) if stated else toolkits.nearest(newest.value).ptx_isa if newest else None
     made = toolkits.of_ptx(isa) if isa else None
-    reason = f"The PTX is from {f'CUDA {dotted(made)}' if made else 'a toolkit'}, newer than {case.platform.label} can compile."
-    cubin = "Or ship a cubin for the GPU, which needs no compiling: `kernelfit plan --gpu NAME --no-jit` gives the flags."
+    reason = (
+        f"The PTX is from {f'CUDA {dotted(made)}' if made else 'a toolkit'}, "
+        f"newer than {case.platform.label} can compile."
+    )
+    cubin = (
+        "Or ship a cubin for the GPU, which needs no compiling: "
+        "`kernelfit plan --gpu NAME --no-jit` gives the flags."
+    )
     fixes = [case.newer_driver(needs.ptx(isa) if isa else None), case.older_build(), cubin]
     if case.machines and made:
         fixes[-1:] = list(case.for_gpu(case.machine))[-1:]
@@ -282,7 +294,7 @@ def invalid_ptx(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
     if case.facts.seen("isa-version", "target-above-gpu", "needs-target", "instruction"):
         return
     if warned := case.facts.seen("will-jit"):
-        yield from (replace(d, evidence=(symptom.line, *d.evidence)) for d in will_jit(case, warned[0]))
+        yield from (replace(d, evidence=(symptom, *d.evidence)) for d in will_jit(case, warned[0]))
         return
     reads = [case.meets(needs.ptx(toolkits.nearest(version).ptx_isa)) for version in case.toolkit.values]
     # From CUDA 11.1 on, PTX that is too new has an error of its own.

@@ -8,6 +8,7 @@ import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ _CHUNK = 1 << 20
 _REACH = 16 << 10
 """How much of a very long line is read on each side of a match."""
 _PASTE = 128 << 10
-"""Lines wrap when text is pasted, so messages are put together again only in this much at each end of a log."""
+"""Lines wrap when text is pasted, so messages are joined again only in this much at each end of a log."""
 # Line numbers, time stamps, ranks, quote marks and box drawing, which a wrapped line's second half has too.
 _PREFIX = re.compile(
     r"(?:[\s>|#│┃]++|\[[^\]\n]{1,60}\]:?|\(\w+[^)\n]{0,40}pid=\d+[^)\n]{0,30}\)|(?:ERROR|WARNING|INFO|E)\s"
@@ -29,7 +30,8 @@ _PREFIX = re.compile(
 )
 
 
-class Line(NamedTuple):
+@dataclass(frozen=True)
+class Line:
     number: int
     text: str
 

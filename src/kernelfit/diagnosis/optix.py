@@ -109,7 +109,10 @@ def abi(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
     need = needs.optix_sdk(sdk, case.platform.os) if sdk else None
     if need and case.meets(need):
         sdk = need = None
-    reason = f"The program is built with {f'OptiX SDK {dotted(sdk)}' if sdk else 'an OptiX SDK'}, newer than the OptiX in {case.platform.label}."
+    reason = (
+        f"The program is built with {f'OptiX SDK {dotted(sdk)}' if sdk else 'an OptiX SDK'}, "
+        f"newer than the OptiX in {case.platform.label}."
+    )
     older = next(older_sdk(case.machine), None) if case.machine.driver else "Or build against an older SDK."
     evidence = [symptom, *case.facts.optix_sdk.lines, *case.driver_lines]
     yield found(

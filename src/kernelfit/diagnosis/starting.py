@@ -1,4 +1,4 @@
-"""Why CUDA would not start: the driver's install, its age, or the libraries. Also faults that are not of fit at all."""
+"""Why CUDA would not start: the driver's install or age, or the libraries. Also the program's own faults."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,7 +6,7 @@ from functools import partial
 from kernelfit.catalog import drivers, error_codes, toolkits
 from kernelfit.compat import needs
 from kernelfit.compat.preconditions import preconditions
-from kernelfit.diagnosis.case import ASK_MACHINE, ASK_PROBE, Case, found, sure_if
+from kernelfit.diagnosis.case import ASK_MACHINE, ASK_PROBE, Case, Reasoner, found, sure_if
 from kernelfit.diagnosis.result import Confidence, Diagnosis
 from kernelfit.diagnosis.symptoms import Symptom
 from kernelfit.formats.runtime import shared_runtime
@@ -14,8 +14,14 @@ from kernelfit.model.code import Artifact
 from kernelfit.model.verdict import Cause
 from kernelfit.model.version import dotted, parse_version
 
-_CONTAINER = "In a container, start it with the GPU: --gpus all (Docker, with NVIDIA's container toolkit) or --nv (Apptainer)."
-_RELOAD = "Reboot, or reload the kernel modules, so that module and libraries have one version; then pin the driver's packages."
+_CONTAINER = (
+    "In a container, start it with the GPU: --gpus all (Docker, "
+    "with NVIDIA's container toolkit) or --nv (Apptainer)."
+)
+_RELOAD = (
+    "Reboot, or reload the kernel modules, so that module and libraries have one version; "
+    "then pin the driver's packages."
+)
 _COMPAT = "Take the forward-compatibility package (a `compat` folder) off the library path."
 _INSTALL = "On a host, install the driver and check that `nvidia-smi` lists the GPU."
 _BROKEN = {
@@ -96,7 +102,7 @@ def insufficient_driver(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
         case.meets(needs.runtime(version, case.platform.os)) for version in versions or case.toolkit.values
     ]
     absent = case.facts.hints.get("no-smi") or next(
-        (seen.line for seen in case.facts.seen("no-driver", "stub")), None
+        (seen for seen in case.facts.seen("no-driver", "stub")), None
     )
     if False in served:
         yield _runtime_newer(case, symptom, sure_if(case.driver_sure and not any(served) and not absent))
@@ -165,7 +171,10 @@ def no_start(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
 
 def no_jit_compiler(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
     if lto := case.facts.hints.get("lto"):
-        reason = "With no cubin or PTX for the GPU, the driver tried LTO-IR from before CUDA 12, which it cannot compile."
+        reason = (
+            "With no cubin or PTX for the GPU, the driver tried LTO-IR from before CUDA 12, "
+            "which it cannot compile."
+        )
         yield found(Cause.LTO_FLAGS, Confidence.LIKELY, reason, [symptom, lto], case.for_gpu(), ASK_PROBE)
     reason = "The driver's libnvidia-ptxjitcompiler is missing, or of another version than libcuda."
     yield found(
@@ -205,13 +214,16 @@ def _libraries(reason: str, fixes: list[str], case: Case, symptom: Symptom) -> I
 
 def program_fault(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
     code = int(symptom.values[0]) if symptom.values[0].isdigit() else 2
-    reason = f'"{error_codes.lookup("runtime", code).message}" comes from what the program did. Another driver, toolkit or target will not mend it.'
+    reason = (
+        f'"{error_codes.lookup("runtime", code).message}" comes from what the program did. Another driver, '
+        "toolkit or target will not mend it."
+    )
     yield found(
         Cause.NOT_COMPATIBILITY, Confidence.CERTAIN, reason, [symptom], [_FAULT_FIXES.get(code, _SANITIZER)]
     )
 
 
-REASONERS = {
+REASONERS: dict[str, Reasoner] = {
     **dict.fromkeys(_BROKEN, broken),
     "driver-too-old": driver_too_old,
     "driver-symbol": driver_too_old,
@@ -225,7 +237,8 @@ REASONERS = {
         "Two parts of the CUDA stack are of versions that do not go together.",
         [
             "Install the version that the message asks for, or a build made for the one that you have.",
-            "Look for another toolkit on LD_LIBRARY_PATH or PATH that hides the right one; `kernelfit check ENV` finds clashes.",
+            "Look for another toolkit on LD_LIBRARY_PATH or PATH that hides the right one; "
+            "`kernelfit check ENV` finds clashes.",
         ],
     ),
     "cpu-build": partial(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from kernelfit.catalog import error_codes
 from kernelfit.catalog.libraries import NAMES
@@ -12,15 +12,15 @@ from kernelfit.model.verdict import CudaError
 _WARNED = re.compile(r"(?i)dso_loader|warning|\bW(?:\d{4})? ")
 
 
-class Symptom(NamedTuple):
+@dataclass(frozen=True)
+class Symptom(Line):
     kind: str
     values: tuple[str, ...]
-    line: Line
 
     @property
     def warning(self) -> bool:
         """Programs print these and go on, so they explain nothing where a log has a real error too."""
-        optional = self.kind in ("no-library", "no-driver") and bool(_WARNED.search(self.line.text))
+        optional = self.kind in ("no-library", "no-driver") and bool(_WARNED.search(self.text))
         return optional or self.kind in ("will-jit", "link-arch")
 
 
@@ -50,7 +50,8 @@ KIND_OF_CODE = {
 }
 # Other programs print short messages too, so those count only after the API's name.
 _DISTINCT = re.compile(
-    r"CUDA|PTX|ABI|kernel image|device[ -](function|symbol|side|ordinal)|named symbol|forward comp|illegal mem|launch"
+    r"CUDA|PTX|ABI|kernel image|device[ -](function|symbol|side|ordinal)|named symbol|forward comp"
+    r"|illegal mem|launch"
 )
 _OLD_NUMBERS = {38: 100, 47: 200, 48: 209, 78: 218}
 _Q = r"\W{0,3}"
@@ -101,8 +102,10 @@ WORDINGS = {
     "no-start": [r"cuda unknown error", r"cuda driver initialization failed"],
     "no-optix": [r"libnvoptix\.so\.1: cannot open shared object"],
     "no-library": [
-        rf"{_LIBRARY}{_Q}(?:: cannot open shared object|(?: is| was)? not found| => not found| could not be found)",
-        rf"(?:could not (?:load|locate|find)|failed to (?:open|load)|unable to load any of)(?: dynamic)?(?: library)? {_Q}{_LIBRARY}",
+        rf"{_LIBRARY}{_Q}(?:: cannot open shared object|(?: is| was)? not found| => not found"
+        r"| could not be found)",
+        r"(?:could not (?:load|locate|find)|failed to (?:open|load)|unable to load any of)(?: dynamic)?"
+        rf"(?: library)? {_Q}{_LIBRARY}",
     ],
     "library-mismatch": [
         r"loaded runtime cudnn library: [\d.]+ but source was compiled with",
@@ -111,7 +114,8 @@ WORDINGS = {
         r"(?:were|was) compiled with different cuda (?:major )?versions",
         r"does not match the version (?:torch was compiled with|used to compile pytorch)",
         r"nvjitlink\S* is too old",
-        rf"undefined symbol: (?:__nvjitlink\w+|\w+, version lib(?:{NAMES})|(?-i:(?:cuda|nccl|cublas|cudnn|cupti)[A-Z]))",
+        rf"undefined symbol: (?:__nvjitlink\w+|\w+, version lib(?:{NAMES})|(?-i:(?:cuda|nccl|cublas"
+        r"|cudnn|cupti)[A-Z]))",
         rf"version \W{{1,3}}lib(?:{NAMES})\S* not (?:found|defined)",
         r"but jax was built against version|outdated \w+ installation found",
         r"nvlink fatal\s*: .{0,200}newer than toolkit",
@@ -129,7 +133,8 @@ WORDINGS = {
     ],
     "jit-target": [
         r"invalid value for --gpu-architecture",
-        r"nvjitlink_error_(?:unrecognized|unsupported)_arch|nvvm : error: -arch=compute_\d+ is an unsupported option",
+        r"nvjitlink_error_(?:unrecognized|unsupported)_arch"
+        r"|nvvm : error: -arch=compute_\d+ is an unsupported option",
         r"ptxas too old\. falling back",
         r"gpu compute capability [\d.]+ is not supported",
     ],
@@ -147,10 +152,12 @@ WORDINGS = {
     ],
     "intrinsic": [
         rf"overloaded function {_Q}(atomicadd){_Q} matches",
-        rf"identifier {_Q}(__dp[24]a\w*|__nanosleep|__match_a\w+|__reduce_\w+_sync|__h(?:add|sub|mul|fma|div)2?|atomic\w+_(?:block|system)){_Q} is undefined",
+        rf"identifier {_Q}(__dp[24]a\w*|__nanosleep|__match_a\w+|__reduce_\w+_sync|__h(?:add|sub|mul|fma"
+        rf"|div)2?|atomic\w+_(?:block|system)){_Q} is undefined",
     ],
     "instruction": [
-        rf"(?:instruction|feature|modifier) {_Q}([\w.: ]{{1,80}}){_Q} not supported on \.target {_Q}(sm_\d+[af]?)"
+        rf"(?:instruction|feature|modifier) {_Q}([\w.: ]{{1,80}}){_Q} not supported on \.target {_Q}"
+        r"(sm_\d+[af]?)"
     ],
     "needs-suffix": [r"arch conditional mma instruction used without targeting"],
     "lto-flags": [
@@ -163,7 +170,8 @@ WORDINGS = {
     "host-lto": [rf"symbol {_Q}fatbindata{_Q} is already defined"],
     "lto-above-target": [r"ltoir arch newer than target arch"],
     "no-device-link": [
-        r"(?:undefined (?:reference to|symbol:?)|unresolved external symbol) \W{0,3}_*cudaregisterlinkedbinary",
+        r"(?:undefined (?:reference to|symbol:?)"
+        r"|unresolved external symbol) \W{0,3}_*cudaregisterlinkedbinary",
     ],
     "no-rdc": [r"unresolved extern function", r"requires separate compilation mode"],
     "device-undefined": [r"nvlink(?:\.exe)? error\s*: undefined reference to"],
@@ -216,6 +224,9 @@ def api_wordings() -> Iterator[tuple[int, str]]:
             if code > 7000
             else r"\b(?:cuda|(?-i:cu[A-Z]))\w*(?:\(\))?(?: \w+){0,2} ?"
         )
-        numbered = rf"{caller}(?:error|returned|failure|code|status|result)\W{{1,3}}(?:code\W{{1,3}})?(?:{numbers})(?:$|[^\w.]|\.\D|\.$)"
+        numbered = (
+            rf"{caller}(?:error|returned|failure|code|status|result)\W{{1,3}}(?:code\W{{1,3}})?(?:{numbers})"
+            r"(?:$|[^\w.]|\.\D|\.$)"
+        )
         named = dict.fromkeys(_wording(error) for error in errors if error.code == code)
         yield code, "|".join([*named, *[numbered, rf"\[{code}\] call to cu"] * (code > 30)])

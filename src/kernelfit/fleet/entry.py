@@ -30,7 +30,12 @@ def _gpus(name: str, capability: str) -> tuple[Machine, ...]:
         raise UsageError(f"{capability!r} is not a compute capability")
     known = next((gpu for gpu in gpu_names.search(name) if gpu.cc == cc), None)
     return (
-        Machine(cc, name or f"sm_{cc}", host_cpu=known and known.host_cpu, market=known and known.market),
+        Machine(
+            cc,
+            name or f"sm_{cc}",
+            host_cpu=known.host_cpu if known else None,
+            market=known.market if known else None,
+        ),
     )
 
 

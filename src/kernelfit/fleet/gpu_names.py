@@ -16,7 +16,8 @@ _NOISE = re.compile(
 )
 # Memory sizes, form factors, MIG slices and vGPU profiles: none changes the compute capability.
 _VARIANT = re.compile(
-    r"\bmig\b.*|\b\d+g[. ]\d+gb\b|(?<![a-z\d])\d{1,3} ?gi?b?\b|\b(?:sxm\d?|pci ?e|hbm\w*|nvl\d*|\d{1,2}[qcab]|grid|shared"
+    r"\bmig\b.*|\b\d+g[. ]\d+gb\b|(?<![a-z\d])\d{1,3} ?gi?b?\b"
+    r"|\b(?:sxm\d?|pci ?e|hbm\w*|nvl\d*|\d{1,2}[qcab]|grid|shared"
     r"|laptop|mobile|notebook|max ?q|oem|lhr|founders|workstation|server|\dx|x\d)\b"
 )
 _GENERATION_WORDS = {"pascal", "ada", "blackwell", "pro"}
@@ -132,7 +133,8 @@ def resolve(name: str) -> tuple[Machine, ...]:
     if len({gpu.cc for gpu in found}) > 1:
         query = " (nvidia-smi --query-gpu=name,driver_version --format=csv)" * name.endswith("...")
         raise UsageError(
-            f"{name!r} names unlike GPUs: {_candidates(found)}. Give the full name{query} or a compute capability"
+            f"{name!r} names unlike GPUs: {_candidates(found)}. "
+            f"Give the full name{query} or a compute capability"
         )
     if not cloud and not _exact(_words(name)) and not re.search(r"\d", name):
         raise _unknown(name)

@@ -86,7 +86,7 @@ def _with_runtime(artifact: Artifact, found: Runtime | None) -> Artifact:
     if (found and found.version) or not (found or registered):
         return replace(artifact, runtime=found)
     symbols = artifact.symbols(registered[0]) if registered else None
-    version = max(filter(None, (artifact.toolkit, symbols and symbols.toolkit)), default=None)
+    version = max(filter(None, (artifact.toolkit, symbols.toolkit if symbols else None)), default=None)
     return replace(artifact, runtime=Runtime(version, found.linkage if found else "inferred"))
 
 

@@ -112,7 +112,7 @@ def _defined(file: elf.Elf) -> Iterator[tuple[str, int, int, int, int]]:
 
 def read_symbols(view: View) -> Symbols:
     file = _open(view)
-    kernels, functions, variables = [], [], []
+    kernels, functions, variables = list[str](), list[str](), list[str]()
     for name, kind, other, _, _ in _defined(file):
         if kind == elf.STT_FUNC:
             (kernels if other & _ENTRY_POINT else functions).append(name)

@@ -15,7 +15,8 @@ _COMMENT = re.compile(r'//[^\n]*+|/\*.*?(?:\*/|\Z)|"[^"\n]{0,4096}+"', re.DOTALL
 _VERSION = re.compile(r"\s*+\.version\s++(\d{1,3})\.(\d{1,3})\b", re.ASCII)
 _TARGET = re.compile(r"\s*+\.target\s[^.]{0,200}?\b((?:sm|compute)_[1-9]\d{1,2}[af]?)\b", re.ASCII)
 _ROUTINE = re.compile(
-    rf"\.(entry|func)\b\s*+(?:\.attribute\s*+\([^;{{}}]{{0,200}}?\)\s*+)?(?:\([^()]{{0,4096}}+\)\s*+)?({_NAME})"
+    rf"\.(entry|func)\b\s*+(?:\.attribute\s*+\([^;{{}}]{{0,200}}?\)\s*+)?(?:\([^()]{{0,4096}}+\)\s*+)?"
+    rf"({_NAME})"
     r"\s*+(?:\(([^()]*+)\))?"
 )
 _DECLARATOR = re.compile(rf"({_NAME})\s*+((?:\[\s*+\w{{0,18}}\s*+\]\s*+)*+)")

@@ -40,7 +40,7 @@ def machine(found: Machine) -> Json:
 
 
 def error(found: CudaError | None) -> Json | None:
-    return found and asdict(found)
+    return asdict(found) if found else None
 
 
 def _driver(number: Version) -> str | None:
@@ -54,7 +54,7 @@ def judgement(found: Judgement) -> Json:
         "cause": found.cause,
         "causes": [problem.cause for problem in found.problems],
         "reason": first and first.reason,
-        "error": error(first and first.error),
+        "error": error(first.error if first else None),
         "missing": found.missing,
         "selected": codes(found.selected),
         "oldest_driver": _driver(found.oldest_driver),

@@ -56,7 +56,7 @@ def explain_text(found: Explanation) -> str:
         page.line((str(diagnosis.cause), "bold"), f" ({diagnosis.confidence})")
         page.field("why", diagnosis.reason)
         if number == 0 or (number < _IN_FULL and diagnosis.confidence is not Confidence.POSSIBLE):
-            for line in sorted(diagnosis.evidence):
+            for line in sorted(diagnosis.evidence, key=lambda line: line.number):
                 page.field(f"line {line.number}", _quote(line, WIDTH + 40), wrap=False)
             page.fields("fix", diagnosis.fixes)
     page.gap()
@@ -79,9 +79,7 @@ def _evidence(line: Line) -> Json:
 def explain_json(found: Explanation) -> str:
     first = found.machines[0] if found.machines else None
     symptoms = {
-        (symptom.kind, symptom.line.number): symptom
-        for symptom in found.facts.symptoms
-        if symptom.kind != "other"
+        (symptom.kind, symptom.number): symptom for symptom in found.facts.symptoms if symptom.kind != "other"
     }
     facts = {
         "gpu": first and first.name,
@@ -90,7 +88,7 @@ def explain_json(found: Explanation) -> str:
         "driver": found.driver and found.driver.text,
         **{name: list(map(dotted, known.values)) for name, known in _versions(found).items()},
         "targets": documents.codes(found.facts.targets.values),
-        "symptoms": [{"kind": symptom.kind, **_evidence(symptom.line)} for symptom in symptoms.values()],
+        "symptoms": [{"kind": symptom.kind, **_evidence(symptom)} for symptom in symptoms.values()],
         "lines": found.facts.lines,
     }
     causes = [

@@ -24,7 +24,8 @@ def _facts(file: FileInfo) -> Iterator[tuple[str, str]]:
     if runtime:
         yield (
             "runtime",
-            f"CUDA {dotted(runtime.version) if runtime.version else 'of unknown version'} ({runtime.linkage})",
+            f"CUDA {dotted(runtime.version) if runtime.version else 'of unknown version'} "
+            f"({runtime.linkage})",
         )
     yield "toolkit", ", ".join(map(dotted, file.toolkits))
     yield "PTX ISA", ", ".join(map(dotted, file.ptx_isa))

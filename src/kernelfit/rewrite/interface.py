@@ -1,8 +1,9 @@
-"""What host code sees of packed modules: a C name for each kernel and variable, and a type for each parameter."""
+"""What host code sees of packed modules: C names for kernels and variables, and types for parameters."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from kernelfit.formats import cubin, ptx
@@ -75,7 +76,7 @@ def _parts(device_name: str) -> tuple[str, list[str] | None]:
     head, inside = text[: opened[-1]], text[opened[-1] + 1 : -1]
     head = head[: next(_top_level(head, "<"), len(head))].removeprefix("void ")
     cuts = [-1, *_top_level(inside, ","), len(inside)]
-    return head, [inside[a + 1 : b].strip() for a, b in zip(cuts, cuts[1:], strict=False) if inside]
+    return head, [inside[a + 1 : b].strip() for a, b in pairwise(cuts) if inside]
 
 
 def _size_of(type_name: str) -> int | None:

@@ -57,7 +57,9 @@ def _archive(view: View, rewrite: Rewriter) -> list[Piece]:
         member.data.origin - view.origin != member.offset + ar.HEADER.size for member in members
     ):
         raise Unsafe("only GNU archives of ELF objects can be rewritten")
-    bodies = [shrink(m.data, rewrite) if m.data.origin in changing else [m.data] for m in members]
+    bodies: list[list[Piece]] = [
+        shrink(m.data, rewrite) if m.data.origin in changing else [m.data] for m in members
+    ]
     moved, at = {}, len(ar.MAGIC)
     for member, body in zip(members, bodies, strict=True):
         moved[member.offset] = at

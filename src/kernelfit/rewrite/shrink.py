@@ -62,7 +62,7 @@ def _pack(
     """Containers keep their order. They close up towards the first one that cannot move, else towards one end."""
     section, origin = file.section(index), file.view.origin
     old = [container.offset - origin for container in containers]
-    pieces = [
+    pieces: list[list[Piece]] = [
         [file.view.sub(old[n], container.size, "a fatbin")] if n in found.entered else rewrite(container)
         for n, container in enumerate(containers)
     ]

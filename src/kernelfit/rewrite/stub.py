@@ -64,7 +64,10 @@ def _module(number: int, data: bytes, interface: Interface) -> Iterator[str]:
     yield from (",".join(words[at : at + 6]) + "," for at in range(0, len(words), 6))
     yield "};"
     yield f'__attribute__((section("{host.WRAPPERS[0]}"), aligned(8)))'
-    yield f"static struct kernelfit_wrapper kernelfit_wrapper{number} = {{{fatbin.WRAPPER_MAGIC:#x}, 1, kernelfit_fatbin{number}, 0}};"
+    yield (
+        f"static struct kernelfit_wrapper kernelfit_wrapper{number} = {{{fatbin.WRAPPER_MAGIC:#x}, 1, "
+        f"kernelfit_fatbin{number}, 0}};"
+    )
     handle = f"kernelfit_handle{number}"
     yield f"static void **{handle};"
     yield f"static void kernelfit_unregister{number}(void) {{ __cudaUnregisterFatBinary({handle}); }}"
@@ -72,7 +75,10 @@ def _module(number: int, data: bytes, interface: Interface) -> Iterator[str]:
     yield f"    {handle} = __cudaRegisterFatBinary(&kernelfit_wrapper{number});"
     for kernel in (kernel for kernel in interface.kernels if kernel.module == number):
         name = _literal(kernel.device_name)
-        yield f"    __cudaRegisterFunction({handle}, {kernel.symbol}, (char *){name}, {name}, -1, 0, 0, 0, 0, 0);"
+        yield (
+            f"    __cudaRegisterFunction({handle}, {kernel.symbol}, (char *){name}, {name}, -1, 0, 0, 0, 0, "
+            "0);"
+        )
     for variable in (variable for variable in interface.variables if variable.module == number):
         name, shape = _literal(variable.device_name), f"{variable.size}, {variable.constant:d}"
         yield f"    __cudaRegisterVar({handle}, {variable.symbol}, (char *){name}, {name}, 0, {shape}, 0);"
@@ -107,8 +113,14 @@ def _launcher(kernel: Kernel) -> Iterator[str]:
     yield f"static inline cudaError_t {kernel.symbol}_launch(\n        " + ",\n        ".join(head) + ") {"
     yield f"    void *arguments[] = {{{', '.join(addresses) or '0'}}};"
     for parameter in (parameter for parameter in kernel.parameters if parameter.type):
-        yield f"    (void)sizeof(char[sizeof {parameter.name} == {parameter.size} ? 1 : -1]); /* The kernel's size. */"
-    yield f"    return cudaLaunchKernel((const void *){kernel.symbol}, grid, block, arguments, shared_bytes, stream);"
+        yield (
+            f"    (void)sizeof(char[sizeof {parameter.name} == {parameter.size} ? 1 : -1]); "
+            "/* The kernel's size. */"
+        )
+    yield (
+        f"    return cudaLaunchKernel((const void *){kernel.symbol}, grid, block, arguments, shared_bytes, "
+        "stream);"
+    )
     yield "}\n"
 
 

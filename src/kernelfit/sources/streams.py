@@ -105,10 +105,10 @@ class Forward:
     def seek(self, offset: int) -> int:
         if offset < self._at:
             raise InputError("damaged archive: a member has a negative size", offset=self._at)
-        if isinstance(self._source, io.BufferedReader) and offset >= self._at + len(self._ahead):
-            if self._source.seekable():
-                self._source.seek(offset - self._at - len(self._ahead), io.SEEK_CUR)
-                self._ahead, self._at = b"", offset
+        gap = offset - self._at - len(self._ahead)
+        if gap >= 0 and isinstance(self._source, io.BufferedReader) and self._source.seekable():
+            self._source.seek(gap, io.SEEK_CUR)
+            self._ahead, self._at = b"", offset
         while self._at < offset and self.read(min(CHUNK, offset - self._at)):
             pass
         return self._at
@@ -194,7 +194,7 @@ class Decompressed:
 
 
 def unpacked(source: Reader) -> Reader:
-    """The stream, or what it unpacks to if it is compressed. Each read is as long as was asked, up to the end."""
+    """The stream, unpacked if it is compressed. Only the last read comes short."""
     stream = Forward(source)
     codec = compression_of(stream.peek(8))
     return Forward(Decompressed(stream, codec)) if codec else stream
