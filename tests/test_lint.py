@@ -82,7 +82,11 @@ def test_each_rule_and_its_fix(rule, severity, compiles, link, settings):
     toolkit = fix.text.partition("(with CUDA ")[2][:4] or toolkit
     link = shlex.join(fix.link) if fix.link else None
     assert (
-        rules(kernelfit.lint(None, machines, compile=shlex.join(fix.compile), link=link, toolkit=toolkit))
+        rules(
+            kernelfit.lint(
+                None, machines, compile=shlex.join(fix.compile), link=link, toolkit=toolkit, optix=True
+            )
+        )
         == []
     )
 

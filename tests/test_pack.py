@@ -47,7 +47,7 @@ def test_it_registers_and_unregisters(needs, write):
     )
     write(
         "main.cpp",
-        '#include "k.h"\nint main() { float x = 7; char how[24]; return k_scale_launch(dim3(), dim3(), 0, 0, &x, how); }',
+        '#include "k.h"\nint main() { float x = 7; char how[24] = {}; return k_scale_launch(dim3(), dim3(), 0, 0, &x, how); }',
     )
     subprocess.run(
         "gcc -c runtime.c && g++ -Wall -Werror main.cpp runtime.o libk.a -o app", shell=True, check=True
@@ -129,7 +129,7 @@ def test_extract_then_pack_keeps_every_image(write, names, codec):
 
 def test_nvidia_s_tools_take_what_is_extracted(cuda, run):
     saxpy = EXAMPLES / "saxpy.fatbin"
-    cubin, text = (
+    cubin, text = sorted(
         file["path"] for file in run("extract", saxpy, "-o", "out", "--target", "80", "--json").json["files"]
     )
     assert "saxpy" in cuda.run("cuobjdump", "-res-usage", cubin).stdout

@@ -100,8 +100,9 @@ def test_links_copies_and_loops_count_once(write):
     assert len(file.aliases) == 3
 
 
-def test_a_member_above_the_root_is_only_a_name(write):
-    assert check(write("in/x.tar", synth.tarred({"../../out.so": GOOD}))).verdict == "native"
+def test_a_member_above_the_root_is_refused(write, run):
+    ran = run("check", write("in/x.tar", synth.tarred({"../../out.so": GOOD})))
+    assert ran.status == 2 and "../../out.so" in ran.err
     assert [path.name for path in Path().rglob("*")] == ["in", "x.tar"]
 
 

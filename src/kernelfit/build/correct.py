@@ -58,6 +58,9 @@ def _spelled(targets: Targets, program: Program, lto: bool, extra: list[str]) ->
 
 def _lone(program: Program, targets: Targets, machines: Sequence[Machine], toolkit: Toolkit) -> Correction:
     phase = program.compiles[0].flags.phase
+    # OptiX takes PTX from a newer toolkit, but not OptiX-IR.
+    if phase == "optix-ir" and not all(platform_of(m).meets(needs.cuda(toolkit.version)) for m in machines):
+        phase = "ptx"
     lowest = choose_targets(machines, toolkit, PlanOptions(optix=True)).all[0] if machines else targets.all[0]
     flags = (f"-{phase}", f"-arch={'sm' if phase == 'cubin' else 'compute'}_{lowest.digits}")
     return Correction(" ".join(flags), flags)

@@ -154,7 +154,7 @@ def _compile_refusals(flags: Flags, toolkit: Toolkit, found: Sequence[Gencode]) 
     if flags.dlto and (flags.gencodes or not_lto):
         yield Refusal("dlto-with-gencode", "'-dlto' conflicts with '-gencode' and '-code' at compile time.")
     lto_arch = isinstance(flags.arch, Arch) and flags.arch.form == "lto"
-    if old and lto_arch and flags.phase != "dc":
+    if old and lto_arch and flags.phase != "dc" and not flags.dlto:
         yield Refusal("lto-without-rdc", f"{toolkit} takes -arch={flags.arch} only with -dc.")
     whole = flags.phase in ("c", "dw", "fatbin") and not flags.rdc and not flags.dlto and not lto_arch
     if not old and whole and any(code.form == "lto" for code in codes):
@@ -217,7 +217,8 @@ def compile_step(flags: Flags, toolkit: Toolkit) -> Compiled:
     made = dict.fromkeys(
         (_KINDS[code.form], _made(gencode, code)) for gencode in found for code in gencode.codes
     )
-    relocatable = bool(flags.rdc) or flags.phase == "dc" or any(kind is Kind.LTO for kind, _ in made)
+    implied = (flags.dlto or toolkit.version >= (12,)) and any(kind is Kind.LTO for kind, _ in made)
+    relocatable = bool(flags.rdc) or flags.phase == "dc" or implied
     if flags.phase in ("ptx", "optix-ir", "ltoir"):
         kind = {"ptx": Kind.PTX, "optix-ir": Kind.OPTIX_IR, "ltoir": Kind.LTO}[flags.phase]
         made = {(kind, found[-1].arch.target): None}
@@ -252,21 +253,24 @@ def link_step(flags: Flags, units: Sequence[Sequence[Code]], toolkit: Toolkit) -
     lto = flags.links_lto
     codes = [(gencode, code) for gencode in found for code in gencode.codes]
     real = dict.fromkeys(_made(gencode, code) for gencode, code in codes if code.form == "sm")
-    if not real and (virtual := next((code for _, code in codes if code.form == "lto"), None)):
+    # With no sm_NN, nvlink runs once, for the first target named.
+    virtual = min(found[0].codes, key=lambda code: code.form != "compute")
+    taken = [_link_input(unit, virtual.target, lto, toolkit) for unit in units]
+    if not real and virtual.form == "lto":
         message = f"Link target '{virtual}' is a virtual target that is not JIT-able; a link needs sm_NN."
         linked.refusals.append(Refusal("lto-link-target", message))
     elif (
         not real
         and lto
         and toolkit.version >= (12,)
-        and any(c.kind is Kind.LTO for unit in units for c in unit)
+        and any(code and code.kind is Kind.LTO for code in taken)
     ):
         linked.refusals.append(
             Refusal("lto-link-target", "An LTO link needs an sm_NN target; it cannot emit PTX.")
         )
-    elif not real and toolkit.version == (13, 0) and codes[0][1].target.number >= 100:
+    elif not real and units and toolkit.version == (13, 0) and virtual.target.number >= 100:
         message = (
-            f"The nvlink of {toolkit} fails on {codes[0][1]} alone ('arch exceeds buffer length'); add sm_NN."
+            f"The nvlink of {toolkit} fails on {virtual} alone ('arch exceeds buffer length'); add sm_NN."
         )
         linked.refusals.append(Refusal("link-target-virtual", message))
     for target in real:

@@ -265,6 +265,7 @@ def _flags(case: Case, symptom: Symptom, lto: bool) -> str:
         *filter(None, map(Target.match, symptom.values)),
         *(item.target for item in case.facts.targets.values),
     ]
+    named = named or [toolkits.all_toolkits()[-1].default_target] * (not case.machines)
     words = [
         f"-gencode=arch=compute_{t.digits},code={'lto' if lto else 'sm'}_{t.digits}"
         for t in dict.fromkeys(named)

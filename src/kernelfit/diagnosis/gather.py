@@ -10,7 +10,7 @@ from kernelfit.catalog import drivers, gpus, toolkits
 from kernelfit.compat.platform import DISABLE_JIT, FORCE_JIT
 from kernelfit.diagnosis import symptoms
 from kernelfit.diagnosis.facts import Facts, Trust
-from kernelfit.diagnosis.log import Line, Pattern, Scanner
+from kernelfit.diagnosis.log import Line, Pattern, Scanner, without_prefix
 from kernelfit.fleet import gpu_names, settings
 from kernelfit.formats import smi
 from kernelfit.model.code import Code, Kind
@@ -116,7 +116,7 @@ def _named_gpu(facts: Facts, values: tuple[str, ...], line: Line) -> None:
 
 @_reads(r"(?:, |\b(?:on|my|an?|gpu:?) )([1-5]0[5-9]0)(?:$|[ ,)]|\.$|\. )")
 def _bare_number(facts: Facts, values: tuple[str, ...], line: Line) -> None:
-    if len(re.findall(r"\d+", line.text)) < 8 and not _ELSEWHERE.search(
+    if len(re.findall(r"\d+", without_prefix(line.text))) < 8 and not _ELSEWHERE.search(
         line.text.partition(values[0])[0][-60:]
     ):
         _named_gpu(facts, values, line)

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 import re2
@@ -18,7 +18,7 @@ import re2
 from kernelfit.formats.text import encoding_of, tidy
 from kernelfit.sources.streams import Reader
 
-_CHUNK = 1 << 20
+_CHUNK, _MATCHES = 1 << 20, 64
 _REACH = 16 << 10
 """How much of a very long line is read on each side of a match."""
 _PASTE = 128 << 10
@@ -50,6 +50,10 @@ class Hit(NamedTuple):
     line: Line
 
 
+def without_prefix(line: str) -> str:
+    return _PREFIX.sub("", line, count=1)
+
+
 def _options(capture: bool = True) -> Any:
     options = re2.Options()
     options.case_sensitive, options.never_nl, options.never_capture = False, True, not capture
@@ -69,10 +73,10 @@ def _any_of(regexes: Sequence[str]) -> Any:
 
 
 @cache
-def _which(patterns: tuple[Pattern, ...]) -> Any:
+def _which(regexes: tuple[str, ...]) -> Any:
     found = re2.Set.SearchSet(_options(capture=False))
-    for pattern in patterns:
-        found.Add(pattern.regex.encode())
+    for regex in regexes:
+        found.Add(regex.encode())
     found.Compile()
     return found
 
@@ -107,6 +111,7 @@ class Scanner:
         self.lines = 0
         self.blank = True
         self._patterns = tuple(patterns)
+        self._which = _which(tuple(pattern.regex for pattern in patterns))
         self._counts: Counter[int] = Counter()
         self._finder = self._live()
 
@@ -116,14 +121,14 @@ class Scanner:
         )
 
     def _in_line(self, data: bytes, number: int) -> Iterator[Hit]:
-        for index in sorted(_which(self._patterns).Match(data) or ()):
+        for index in sorted(self._which.Match(data) or ()):
             pattern = self._patterns[index]
             if self._counts[index] >= pattern.limit:
                 continue
             self._counts[index] += 1
             if self._counts[index] == pattern.limit:
                 self._finder = self._live()
-            for _, match in zip(range(64), _compiled(pattern.regex).finditer(data), strict=False):
+            for match in islice(_compiled(pattern.regex).finditer(data), _MATCHES):
                 yield Hit(index, _values(match), Line(number, _text(data)))
 
     def _in_block(self, block: bytes, number: int) -> Iterator[Hit]:
@@ -139,29 +144,20 @@ class Scanner:
             at = end + 1 if end >= 0 else high if high == len(block) else high - 1024
 
     def _wrapped(self, block: bytes, number: int) -> Iterator[Hit]:
-        """Messages that run over a line's end, where it stands for a space or for nothing."""
-        bare = (
-            line[found.end() :] if (found := _PREFIX.match(line)) else line
-            for line in _text(block).split("\n")
-        )
-        lines = [line.rstrip(" |│┃").encode() or b"\0" for line in bare]
-        for joint in (b" ", b""):
-            flat, starts = (
-                joint.join(lines),
-                list(accumulate((len(line) + len(joint) for line in lines), initial=0)),
-            )
-            for index in _which(self._patterns).Match(flat) or ():
-                pattern = self._patterns[index]
-                matches = _compiled(pattern.regex).finditer(flat) if pattern.wraps else ()
-                for _, match in zip(range(pattern.limit), matches, strict=False):
-                    first, last = (bisect_right(starts, at) - 1 for at in (match.start(), match.end() - 1))
-                    alone = any(_compiled(pattern.regex).search(line) for line in lines[first : last + 1])
-                    if first < last <= first + 4 and not alone:
-                        yield Hit(
-                            index,
-                            _values(match),
-                            Line(number + first, _text(joint.join(lines[first : last + 1]))),
-                        )
+        """Messages that run over a line's end. That may hide a space or not, so all spaces are left out."""
+        lines = [without_prefix(line).rstrip(" |│┃") for line in _text(block).split("\n")]
+        tight = ["".join(line.split()).encode() or b"\0" for line in lines]
+        flat, starts = b"".join(tight), list(accumulate(map(len, tight), initial=0))
+        wrapping = [index for index, pattern in enumerate(self._patterns) if pattern.wraps]
+        regexes = tuple(re.sub(r" \??|\\b", "", self._patterns[index].regex) for index in wrapping)
+        for found in _which(regexes).Match(flat) or ():
+            for match in islice(_compiled(regexes[found]).finditer(flat), _MATCHES):
+                first, last = (bisect_right(starts, at) - 1 for at in (match.start(), match.end() - 1))
+                if not first < last <= first + 4:
+                    continue
+                if not any(map(_compiled(regexes[found]).search, tight[first : last + 1])):
+                    line = Line(number + first, " ".join(lines[first : last + 1]))
+                    yield Hit(wrapping[found], _values(match), line)
 
     def scan(self, stream: Reader) -> Iterator[Hit]:
         head, tail, ends = b"", b"", 0

@@ -51,7 +51,7 @@ def _table_entries(table: Mapping[str, Any], path: str) -> Iterator[_Placed]:
 
 def _toml(text: str, path: str) -> Iterator[_Placed]:
     """Whole documents may follow each other, as when many hosts' `probe` output is joined."""
-    for piece in re.split(r"(?im)^(?=version\s*+=\s*+\d++\s*+$)", text) if "[tool." not in text else [text]:
+    for piece in re.split(r"(?im)^(?=version *+= *+\d++ *+$)", text) if "[tool." not in text else [text]:
         document = parse_toml(piece, path)
         table = _tool_table(document) if "tool" in document else _lowered(document)
         yield from _table_entries(table or {}, path)

@@ -1,15 +1,19 @@
 """The members of zip and tar archives. Nothing is ever written under a member's own name."""
 
 import posixpath
-import tarfile
-import zipfile
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import IO, Any, NamedTuple, cast
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, cast
 
 from kernelfit.model.errors import InputError, LimitError
 from kernelfit.sources.limits import Budget
 from kernelfit.sources.streams import CHUNK, Blob, Forward, Reader, ZipEntry, ZipMember
+
+if TYPE_CHECKING:
+    import tarfile
+    import zipfile
+
+_STORED, _DEFLATED = 0, 8
 
 
 class Member(NamedTuple):
@@ -38,7 +42,9 @@ def clean_name(name: str) -> str:
     return posixpath.normpath(name).lstrip("/")
 
 
-def zip_entries(blob: Blob, budget: Budget) -> Iterator[tuple[zipfile.ZipInfo, Member]]:
+def zip_entries(blob: Blob, budget: Budget) -> Iterator[tuple["zipfile.ZipInfo", Member]]:
+    import zipfile
+
     with blob.open() as file:
         try:
             archive = zipfile.ZipFile(file)
@@ -65,16 +71,16 @@ def zip_entries(blob: Blob, budget: Budget) -> Iterator[tuple[zipfile.ZipInfo, M
             )
 
 
-def _open_zipped(file: IO[bytes], info: zipfile.ZipInfo, entry: ZipEntry) -> Reader:
+def _open_zipped(file: IO[bytes], info: "zipfile.ZipInfo", entry: ZipEntry) -> Reader:
     if info.flag_bits & 1:
         raise InputError("the member is encrypted")
-    if entry.method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+    if entry.method not in (_STORED, _DEFLATED):
         raise InputError(f"zip compression method {entry.method} is not supported; pack it with deflate")
     return ZipMember(file, entry)
 
 
 class _TarMember:
-    def __init__(self, stream: Forward, info: tarfile.TarInfo) -> None:
+    def __init__(self, stream: Forward, info: "tarfile.TarInfo") -> None:
         self._stream, self._left = stream, info.size
 
     def read(self, size: int, /) -> bytes:
@@ -86,7 +92,7 @@ class _TarMember:
         return data
 
 
-def _kind(info: tarfile.TarInfo) -> str:
+def _kind(info: "tarfile.TarInfo") -> str:
     tests = (
         ("hardlink", info.islnk()),
         ("symlink", info.issym()),
@@ -98,6 +104,8 @@ def _kind(info: tarfile.TarInfo) -> str:
 
 def tar_members(stream: Forward, blob: Blob | None, budget: Budget) -> Iterator[Member]:
     """`blob` is the archive itself, where it lies on disk uncompressed."""
+    import tarfile
+
     if not stream.peek(tarfile.BLOCKSIZE).strip(b"\0"):
         return
     try:
