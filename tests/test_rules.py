@@ -81,6 +81,11 @@ def test_zstd_needs_driver_550():
     assert judged(data, "A100", driver="550").verdict == "native"
 
 
+def test_forced_jit_changes_the_error_of_old_lto():
+    assert judged("lto_80:1.54", "H100").problems[0].error.code == 200
+    assert judged("lto_80:1.54", "H100", env=["CUDA_FORCE_JIT=1"]).problems[0].error.code == 209
+
+
 def test_host_cpu():
     assert judged(synth.library("sm_90"), "GH200").cause == "host-cpu-mismatch"
     assert judged(synth.library("sm_90", machine=183), "GH200").verdict == "native"

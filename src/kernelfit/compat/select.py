@@ -239,7 +239,7 @@ class _Rules:
         if Kind.LTO in kinds:
             # The driver still tries LTO-IR from before CUDA 12, and fails another way.
             old = any(code.kind is Kind.LTO and (code.toolkit or ()) < (12,) for code in fitting)
-            if old and platform.force_jit != "CUDA_FORCE_PTX_JIT":
+            if old and not platform.force_jit:
                 error = NO_JIT_LIBRARY if error == NOT_FOUND else INVALID_IMAGE
             if all(code.kind is Kind.LTO for code in codes):
                 return self._fails(

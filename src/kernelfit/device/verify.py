@@ -110,6 +110,9 @@ class Verifier:
         return self._child
 
     def _observe(self, contents: FileContents, module: Module, has_kernels: bool) -> Observation:
+        if module.units:
+            # The error of a device link that fails was measured to depend on what the process had loaded before.
+            self.close()
         parts = [_stored(contents, part) for part in (module, *module.units)]
         try:
             if module.loader is not Loader.OPTIX:
@@ -140,3 +143,4 @@ class Verifier:
     def close(self) -> None:
         if self._child:
             self._child.close()
+        self._child = None
