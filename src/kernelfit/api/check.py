@@ -151,6 +151,7 @@ class _Checker:
     linkages: dict[str, dict[str, Linkage]] = field(default_factory=dict)
     """By package, then path. Files with no device code are here too."""
     mismatches: list[Clash] = field(default_factory=list)
+    _rejudged: dict[Machine, dict[str, Judgement]] = field(default_factory=dict)
 
     def _results(
         self, files: Sequence[CheckedFile], judged: Sequence[Judgement], machine: Machine
@@ -175,8 +176,13 @@ class _Checker:
         return rolled
 
     def _rejudge(self, files: Sequence[CheckedFile], machine: Machine) -> Judgement:
-        seen = (_seen_from(file.path, machine, self.images) for file in files)
-        judged = [judge(file.artifact, m, strict=self.strict) for file, m in zip(files, seen, strict=True)]
+        # Fixes are tried for each package and for the whole, and on GPUs that differ only in name.
+        known = self._rejudged.setdefault(replace(machine, gpu=None), {})
+        for file in (file for file in files if file.path not in known):
+            known[file.path] = judge(
+                file.artifact, _seen_from(file.path, machine, self.images), strict=self.strict
+            )
+        judged = [known[file.path] for file in files]
         return self._roll_up(self._results(files, judged, machine), machine)
 
     def _outcome(self, results: Sequence[FileResult], findings: Sequence[Clash], machine: Machine) -> Outcome:

@@ -254,7 +254,7 @@ def link_step(flags: Flags, units: Sequence[Sequence[Code]], toolkit: Toolkit) -
     codes = [(gencode, code) for gencode in found for code in gencode.codes]
     real = dict.fromkeys(_made(gencode, code) for gencode, code in codes if code.form == "sm")
     # With no sm_NN, nvlink runs once, for the first target named.
-    virtual = min(found[0].codes, key=lambda code: code.form != "compute")
+    virtual = found[0].arch if flags.codes and found[0].arch in flags.codes else found[0].codes[0]
     taken = [_link_input(unit, virtual.target, lto, toolkit) for unit in units]
     if not real and virtual.form == "lto":
         message = f"Link target '{virtual}' is a virtual target that is not JIT-able; a link needs sm_NN."
@@ -273,6 +273,8 @@ def link_step(flags: Flags, units: Sequence[Sequence[Code]], toolkit: Toolkit) -
             f"The nvlink of {toolkit} fails on {virtual} alone ('arch exceeds buffer length'); add sm_NN."
         )
         linked.refusals.append(Refusal("link-target-virtual", message))
+    elif not real:
+        linked.refusals += _unfit_ptx(taken, virtual.target)
     for target in real:
         inputs = [_link_input(unit, target, lto, toolkit) for unit in units]
         linked.targets.append(LinkTarget(_code(Kind.CUBIN, target, flags, toolkit), inputs))
@@ -284,11 +286,7 @@ def link_step(flags: Flags, units: Sequence[Sequence[Code]], toolkit: Toolkit) -
         optimised = lto and any(code and code.kind is Kind.LTO for code in inputs)
         if optimised and "no-devrt" in flags.switches and toolkit.version >= (12,):
             linked.refusals.append(Refusal("lto-needs-devrt", "An LTO link cannot do without libcudadevrt."))
-        for code in filter(None, inputs):
-            if code.kind is Kind.PTX and code.target.suffix and not _ptxas_takes(code.target, target):
-                linked.refusals.append(
-                    Refusal("link-target-missing", f"The {code} cannot be linked for {target}.")
-                )
+        linked.refusals += _unfit_ptx(inputs, target)
     for item, code in zip(
         linked.targets, _concatenated([item.code for item in linked.targets], flags), strict=True
     ):
@@ -296,8 +294,17 @@ def link_step(flags: Flags, units: Sequence[Sequence[Code]], toolkit: Toolkit) -
     return linked
 
 
-def _ptxas_takes(ptx: Target, target: Target) -> bool:
-    return ptx == target if ptx.suffix == "a" else fit.text_fits(ptx, target.number)
+def _unfit_ptx(inputs: Sequence[Code | None], target: Target) -> Iterator[Refusal]:
+    """Before CUDA 13, nvlink takes suffixed PTX that ptxas then refuses."""
+    for code in inputs:
+        if code and code.kind is Kind.PTX and code.target.suffix:
+            fits = (
+                code.target == target
+                if code.target.suffix == "a"
+                else fit.text_fits(code.target, target.number)
+            )
+            if not fits:
+                yield Refusal("link-target-missing", f"The {code} cannot be linked for {target}.")
 
 
 def _module(codes: Sequence[Code], role: Role, loader: Loader = Loader.RUNTIME) -> Module:

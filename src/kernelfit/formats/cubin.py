@@ -95,14 +95,18 @@ def _defined(file: elf.Elf) -> Iterator[tuple[str, int, int, int, int]]:
     if table is None or not file.wide:
         return
     symbols = file.data(table).peek(table.size - table.size % elf.SYMBOL.size)
-    names = file.data(file.section(table.link))
+    strings = file.data(file.section(table.link))
+    names = strings.peek(strings.size) + b"\0"
     # Most symbols only name sections; picking by the type column skips those without unpacking them.
     wanted = symbols[4 :: elf.SYMBOL.size].translate(_DEFINES)
     index, budget = wanted.find(1), 4 * file.view.size + (1 << 20)
     while index >= 0:
         name_at, info, other, section, _, size = elf.SYMBOL.unpack_from(symbols, index * elf.SYMBOL.size)
         if section:
-            name = names.string(name_at, "a symbol name")
+            end = names.find(0, name_at)
+            if end < 0:
+                raise strings.error(name_at, "damaged cubin: a symbol's name lies outside its table")
+            name = names[name_at:end].decode("utf-8", "replace")
             budget -= len(name)
             if budget < 0:
                 raise file.view.error(table.offset, "damaged cubin: its symbol names overlap without end")

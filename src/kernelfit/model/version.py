@@ -12,7 +12,7 @@ _DOTTED = re.compile(r"\d{1,6}(\.\d{1,6}){0,3}", re.ASCII)
 def parse_version(text: str, what: str = "version") -> Version:
     if not _DOTTED.fullmatch(text.strip()):
         raise UsageError(f"{text!r} is not a {what}")
-    return tuple(map(int, text.split(".")))
+    return tuple(map(int, text.strip().split(".")))
 
 
 def dotted(version: Version) -> str:

@@ -36,7 +36,9 @@ class PrunedFile:
 
 
 def _elf_parts(view: View) -> Iterator[View]:
-    parts = [member.data for member in ar.members(view)] if view.peek(8) == ar.MAGIC else [view]
+    if view.peek(8) != ar.MAGIC:
+        return iter([view] * (view.peek(4) == elf.MAGIC))
+    parts = (member.data for member in ar.members(view))
     return (
         part for part in parts if identify(part.peek(HEAD_BYTES)) == "elf" and part.find(fatbin.SIGN) >= 0
     )
