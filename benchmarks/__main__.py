@@ -1,6 +1,7 @@
 """python -m benchmarks FOLDER [WORD]: run those whose name has the word. kernelfit and cuobjdump must be on PATH."""
 
 import os
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -20,7 +21,7 @@ def listing(paths):
 
 def cases():
     """A name, our command, the peer's, and the least that the peer's time over ours may be."""
-    libraries = [file.path for file in kernelfit.inspect("site").files if ".so" in file.path]
+    libraries = [file.path for file in kernelfit.inspect("site").files if re.search(r"\.(so|a)\b", file.path)]
     unzipped = [path.replace("site/", "unzipped/") for path in libraries if path.startswith("site/torch/")]
     yield "check libtorch_cuda.so", f"check {TORCH} {MACHINE}", listing([TORCH]), 25
     yield "check libcublasLt.so", f"check {LT} {MACHINE}", listing([LT]), 3
@@ -67,8 +68,8 @@ def main(folder, word=""):
     )
     for name, ours, peer, target in cases():
         if word in name:
-            own, memory = seconds(f"kernelfit {ours}", 3), heap(f"kernelfit {ours}")
-            other = seconds(peer, 1 if "cuobjdump" in peer else 3)
+            own, memory = seconds(f"kernelfit {ours}", 5), heap(f"kernelfit {ours}")
+            other = seconds(peer, 2 if "cuobjdump" in peer else 5)
             goal = f"{target:.2g}" + " (missed)" * (other / own < target) if target else ""
             print(
                 f"| {name} | {own:.2f} s | {other:.2f} s | {other / own:.3g} | {goal} | {memory:.0f} MB |",

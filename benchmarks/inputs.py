@@ -30,7 +30,8 @@ def _training_log(path):
         "epoch",
     ]
     lines = (
-        f"2026-12-01 10:{n % 60:02} [rank{n % 8}] step {n} {' '.join(draw.sample(words, 5))} {draw.random()}\n"
+        f"2026-12-01 10:{n % 60:02} [rank{n % 8}] step {n} {' '.join(draw.sample(words, 5))} "
+        f"{draw.random()}\n"
         for n in range(10**6)
     )
     block = "".join(lines)
@@ -39,11 +40,16 @@ def _training_log(path):
 
 
 def _commands():
-    flags = "-DNDEBUG -I/src/include -isystem /cuda/include -O3 -gencode=arch=compute_80,code=[compute_80,sm_80] -x cu"
+    flags = (
+        "-DNDEBUG -I/src/include -isystem /cuda/include -O3 "
+        "-gencode=arch=compute_80,code=[compute_80,sm_80] -x cu"
+    )
     for n in range(10_000):
         yield {
             "directory": "/build",
-            "command": f"/cuda/bin/nvcc {flags} -DUNIT={n} -c /src/u{n}.cu -o CMakeFiles/t{n % 50}.dir/u{n}.o",
+            "command": (
+                f"/cuda/bin/nvcc {flags} -DUNIT={n} -c /src/u{n}.cu -o CMakeFiles/t{n % 50}.dir/u{n}.o"
+            ),
         }
 
 

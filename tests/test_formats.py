@@ -20,7 +20,10 @@ from kernelfit.formats.view import View
 from tests import synth
 from tests.synth import DATA, EXAMPLES
 
-SOURCE = "namespace n { template <class T> __global__ void fill(T *out) { *out = 1; } template __global__ void fill(float *); }\n"
+SOURCE = (
+    "namespace n { template <class T> __global__ void fill(T *out) { *out = 1; "
+    "} template __global__ void fill(float *); }\n"
+)
 TARGETS = ["-gencode=arch=compute_75,code=sm_75", "-gencode=arch=compute_90a,code=[sm_90a,compute_90a]"]
 
 

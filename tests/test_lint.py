@@ -198,7 +198,8 @@ def test_an_old_target_in_another_project_s_config(cuda, needs, write, run, gene
         """cmake_minimum_required(VERSION 3.20)
         project(p NONE)
         find_package(base REQUIRED)
-        add_custom_command(OUTPUT r.ptx COMMAND nvcc -ptx -arch=compute_${BASE_LEVEL} ${CMAKE_SOURCE_DIR}/raygen.cu -o r.ptx)
+        add_custom_command(OUTPUT r.ptx COMMAND nvcc -ptx -arch=compute_${BASE_LEVEL}
+            ${CMAKE_SOURCE_DIR}/raygen.cu -o r.ptx)
         add_custom_target(programs ALL DEPENDS r.ptx)""",
     )
     shell(f"cmake -S p -B b -G '{generator}' -DCMAKE_PREFIX_PATH=$PWD/prefix && cmake --build b")

@@ -41,13 +41,16 @@ def test_it_registers_and_unregisters(needs, write):
         void __cudaUnregisterFatBinary(void *h) { puts("gone"); }
         static void *kernel;
         void __cudaRegisterFunction(void *h, void *f, char *name) { kernel = f; puts(name); }
-        void __cudaRegisterVar(void *h, void *v, void *a, char *name, int e, size_t n, int c) { printf("%s %zu %d\n", name, n, c); }
+        void __cudaRegisterVar(void *h, void *v, void *a, char *name, int e, size_t n, int c)
+            { printf("%s %zu %d\n", name, n, c); }
         typedef struct { unsigned x, y, z; } dim3;
-        int cudaLaunchKernel(void *f, dim3 g, dim3 b, void **a) { return printf("launch %d %g\n", f == kernel, **(float **)a[0]) < 0; }""",
+        int cudaLaunchKernel(void *f, dim3 g, dim3 b, void **a)
+            { return printf("launch %d %g\n", f == kernel, **(float **)a[0]) < 0; }""",
     )
     write(
         "main.cpp",
-        '#include "k.h"\nint main() { float x = 7; char how[24] = {}; return k_scale_launch(dim3(), dim3(), 0, 0, &x, how); }',
+        '#include "k.h"\nint main() { float x = 7; char how[24] = {}; return k_scale_launch(dim3(), '
+        "dim3(), 0, 0, &x, how); }",
     )
     subprocess.run(
         "gcc -c runtime.c && g++ -Wall -Werror main.cpp runtime.o libk.a -o app", shell=True, check=True

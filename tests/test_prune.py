@@ -191,7 +191,10 @@ def test_a_full_disk_or_a_kill_leaves_nothing(write):
         "ulimit -f 1; kernelfit prune in -o out --gpu A100", shell=True, capture_output=True, text=True
     )
     assert full.returncode == 2 and "out: cannot write" in full.stderr
-    code = "import os, kernelfit.rewrite.prune as p, kernelfit\np.Pruning.check = lambda *_: os.kill(os.getpid(), 9)\n"
+    code = (
+        "import os, kernelfit.rewrite.prune as p, kernelfit\np.Pruning.check = lambda *_: "
+        "os.kill(os.getpid(), 9)\n"
+    )
     assert (
         subprocess.run([sys.executable, "-c", code + "kernelfit.prune('in', 'out', 'A100')"]).returncode == -9
     )

@@ -23,7 +23,7 @@ from kernelfit.rewrite.extract import Extracted, Extractor, safe_stem
 from kernelfit.rewrite.interface import Interface, describe
 from kernelfit.rewrite.output import atomic, refuse_overwrite, write_file
 from kernelfit.rewrite.prune import PrunedFile, Pruning
-from kernelfit.rewrite.splice import chunks
+from kernelfit.rewrite.splice import write_pieces
 from kernelfit.sources.archives import is_zip
 from kernelfit.sources.scan import Path, open_artifact, open_view, path_list, scan
 
@@ -197,5 +197,5 @@ def prune(path: Path, output: Path | None, machines: Machines) -> Pruned:
         with atomic(
             target, lambda written: pruning.check(View.of_file(written)), os.stat(name).st_mode
         ) as file:
-            file.writelines(chunks(pruning.pieces))
+            write_pieces(file, pruning.pieces, name)
     return Pruned(name, target, view.size, pruning.result.after, (pruning.result,))

@@ -143,6 +143,12 @@ def best_plan(machines: Sequence[Machine], options: PlanOptions, prefer: Toolkit
         return first
     plans = []
     for toolkit in _candidates(options):
+        # A toolkit whose runtime every driver refuses can serve nothing.
+        refused = (
+            platform_of(m).meets(needs.runtime(toolkit.version, platform_of(m).os)) is False for m in machines
+        )
+        if plans and not options.optix and all(refused):
+            continue
         plans.append(plan_for(machines, toolkit, options))
         if _merit(plans[-1]) == (len(machines),) * 3:
             break

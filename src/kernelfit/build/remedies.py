@@ -59,7 +59,8 @@ def oldest_driver(machine: Machine, rejudge: Rejudge) -> Version:
 
 def _driver_fixes(machine: Machine, judgement: Judgement, rejudge: Rejudge) -> Iterator[str]:
     oldest, last = oldest_driver(machine, rejudge), drivers.last_for(machine.cc)
-    if not machine.driver or not oldest:
+    dropped = last and machine.driver and machine.driver.number[0] > last.last
+    if not machine.driver or not oldest or not (dropped or oldest > machine.driver.number):
         return
 
     def helps(changed: Machine) -> bool:
@@ -71,9 +72,9 @@ def _driver_fixes(machine: Machine, judgement: Judgement, rejudge: Rejudge) -> I
 
     if not helps(replace(machine, driver=Driver.release(oldest), compat=None)):
         return
-    if last and machine.driver.number[0] > last.last:
+    if last and dropped:
         yield f"Install a driver from {driver_text(oldest)} to branch {last.first}, the last for this GPU."
-    elif oldest > machine.driver.number:
+    else:
         branch = drivers.branch_of(oldest)
         limit = f", but no later than branch {last.first}" if last else ""
         yield f"Update the driver to {driver_text(oldest)} or newer{limit}."

@@ -1,5 +1,6 @@
 """The command line: one thin file a command, each imported only when it runs."""
 
+import atexit
 import gc
 import os
 import signal
@@ -80,7 +81,8 @@ def run(arguments: list[str]) -> NoReturn:
 
 def main() -> NoReturn:
     # Reading makes many small objects and few cycles; frequent collections would cost a fifth of the time.
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
     # Unwinding on a termination request removes temporary files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     for stream in (sys.stdout, sys.stderr):

@@ -1,5 +1,7 @@
 """Which targets fit which GPUs, whatever the driver can read."""
 
+from functools import lru_cache
+
 from kernelfit.catalog.gpus import RENAMED, jetson_ccs
 from kernelfit.model.code import Code, Kind
 from kernelfit.model.target import Target
@@ -23,6 +25,7 @@ def text_fits(target: Target, cc: int) -> bool:
     return number == cc if target.suffix == "a" else _in_family(number, cc)
 
 
+@lru_cache(maxsize=1 << 14)
 def cubin_fits(target: Target, cc: int, cuda: Version | None) -> bool | None:
     """None where sources disagree. `cuda` is the driver's version, if known."""
     early = cuda is not None and cuda <= LAST_APART

@@ -93,9 +93,10 @@ def condensed(artifact: Artifact, strict: bool = False) -> Artifact:
 
 
 def _absent(link: Module, cubin: Code) -> list[Module]:
-    return [
-        unit for unit in link.units if not any(fit.linkable(code, cubin.target.number) for code in unit.codes)
-    ]
+    lacking = {
+        codes for codes in link.shape.units if not any(fit.linkable(c, cubin.target.number) for c in codes)
+    }
+    return [unit for unit in link.units if unit.codes in lacking] if lacking else []
 
 
 def _has_cubin(selection: Selection) -> bool:
@@ -204,9 +205,10 @@ def combine(verdicts: Iterable[Verdict]) -> Verdict:
     return next((verdict for verdict in order if verdict in found), Verdict.NO_DEVICE_CODE)
 
 
-def _kernel_sample(artifact: Artifact, modules: list[Module]) -> tuple[str, ...]:
+def _kernel_sample(artifact: Artifact, modules: list[Module], verdict: Verdict) -> tuple[str, ...]:
+    """Where the whole file fails, a few names show as much as many."""
     names: list[str] = []
-    budget = _SAMPLE_BYTES
+    budget = _SAMPLE_BYTES >> 5 if verdict is Verdict.FAILS else _SAMPLE_BYTES
     for module in modules[:_SAMPLE_NAMES]:
         symbols = artifact.symbols(module)
         names += symbols.kernels if symbols else ()
@@ -265,7 +267,7 @@ def _judge(artifact: Artifact, machine: Machine, strict: bool) -> Judgement:
         () if oldest == NEVER_SURE else oldest,
         specialised,
         len(failing),
-        _kernel_sample(artifact, failing),
+        _kernel_sample(artifact, failing, verdict),
     )
 
 

@@ -95,7 +95,7 @@ def _hosted(view: View, path: str, form: str) -> Artifact:
     modules: list[Module] = []
     first = None
     for name, data in parts:
-        if first and data.find(fatbin.SIGN) < 0 and data.find(_WRAPPER_SIGN) < 0:
+        if form == "ar" and data.find(fatbin.SIGN) < 0 and data.find(_WRAPPER_SIGN) < 0:
             continue
         if file := read_host(data):
             first = first or file

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import repeat
 from struct import Struct
 from typing import NamedTuple
 
@@ -111,7 +112,8 @@ class Elf:
     @cached_property
     def sections(self) -> list[Section]:
         table = self.view.read(self.header.shoff, self.count * self._layout.size, "the ELF section table")
-        return list(map(Section._make, self._layout.iter_unpack(table)))
+        # Section._make would check each length, and an object can have 50,000 sections.
+        return list(map(tuple.__new__, repeat(Section), self._layout.iter_unpack(table)))
 
     @cached_property
     def segments(self) -> list[Segment]:

@@ -189,8 +189,8 @@ class Artifact:
     @cached_property
     def toolkit(self) -> Version | None:
         """The newest toolkit that the runtime or the headers show."""
-        versions = [code.toolkit for shape in self.groups for code in sum(shape.units, shape.codes)]
-        versions.append(self.runtime.version if self.runtime else None)
+        versions = {image.code.toolkit for module in self.containers for image in module.images}
+        versions.add(self.runtime.version if self.runtime else None)
         return max(filter(None, versions), default=None)
 
     def images(self) -> Iterator[Image]:

@@ -29,6 +29,7 @@ from kernelfit.sources.streams import (
 )
 
 _PACKAGE_SUFFIXES = (".whl", ".conda", ".tar.bz2", ".egg")
+_BINARY = getattr(os, "O_BINARY", 0)
 _IMAGE_FILES = (".json", "oci-layout", ".tar")
 
 
@@ -83,8 +84,11 @@ def _is_archive(head: bytes) -> bool:
 def _worth_opening(path: str) -> bool:
     """A quick first look: an environment has 20,000 files, and a hundred of interest."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            head = file.read(HEAD_BYTES)
+        handle = os.open(path, os.O_RDONLY | _BINARY)
+        try:
+            head = os.read(handle, HEAD_BYTES)
+        finally:
+            os.close(handle)
     except OSError:
         return True
     return bool(identify(head)) or _is_archive(head) or is_record(path)
