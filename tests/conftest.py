@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from kernelfit import cli
 from tests import cuda as toolkit
+from tests import synth
 
 settings.register_profile(
     "seeded",
@@ -56,6 +58,21 @@ def needs():
                 pytest.skip(f"needs Linux with {program} on PATH")
 
     return require
+
+
+@pytest.fixture
+def driver(needs, monkeypatch):
+    """Puts a stand-in libcuda on the library path, and gives the setter of its variables."""
+    needs("gcc")
+    if Path("/proc/driver/nvidia").exists():
+        pytest.skip("a real driver's NVML would answer beside the stand-in")
+    subprocess.run(
+        ["gcc", "-shared", "-fPIC", synth.ROOT / "tests/fake_driver.c", "-o", "libcuda.so.580.65.06"],
+        check=True,
+    )
+    os.symlink("libcuda.so.580.65.06", "libcuda.so.1")
+    monkeypatch.setenv("LD_LIBRARY_PATH", os.getcwd())
+    return monkeypatch.setenv
 
 
 @pytest.fixture

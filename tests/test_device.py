@@ -1,7 +1,5 @@
 """`probe`, `verify` and `require`, against a stand-in driver. conformance/ runs them on real ones."""
 
-import os
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,20 +9,6 @@ from kernelfit.device.probe import interpret
 from tests import synth
 
 GPU = {"name": "NVIDIA A100-SXM4-40GB", "cc": 80}
-
-
-@pytest.fixture
-def driver(needs, monkeypatch):
-    needs("gcc")
-    if Path("/proc/driver/nvidia").exists():
-        pytest.skip("a real driver's NVML would answer beside the stand-in")
-    subprocess.run(
-        ["gcc", "-shared", "-fPIC", synth.ROOT / "tests/fake_driver.c", "-o", "libcuda.so.580.65.06"],
-        check=True,
-    )
-    os.symlink("libcuda.so.580.65.06", "libcuda.so.1")
-    monkeypatch.setenv("LD_LIBRARY_PATH", os.getcwd())
-    return monkeypatch.setenv
 
 
 def test_no_driver_is_one_line(run):

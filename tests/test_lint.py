@@ -99,7 +99,8 @@ def test_each_rule_and_its_fix(rule, severity, compiles, link, settings):
         (g(75, "[lto_80,sm_80]"), "lto-not-linked"),
     ],
 )
-def test_the_fix_for_cmake_cuda_flags_builds_with_lto(cuda, write, flags, rule):
+def test_the_fix_for_cmake_cuda_flags_builds_with_lto(cuda, needs, write, flags, rule):
+    needs("cmake", "make")
     lists = (
         f'set(CMAKE_CUDA_FLAGS "{flags}")\nset(CMAKE_CUDA_SEPARABLE_COMPILATION ON)\nadd_executable(p a.cu)\n'
     )
@@ -108,10 +109,17 @@ def test_the_fix_for_cmake_cuda_flags_builds_with_lto(cuda, write, flags, rule):
         kernelfit.lint(write("CMakeLists.txt", lists)),
     ):
         assert rules(report)[0] == rule
-    fix = report.findings[0].fix
-    cuda.nvcc(*fix.compile, "-c", *EXAMPLES.glob("lto/*.cu"))
-    cuda.nvcc(*fix.link, "main.o", "step.o", "-o", "p")
-    assert kernelfit.inspect("p").files[0].lto.state == "full"
+    sources = " ".join(map(str, EXAMPLES.glob("lto/*.cu")))
+    write(
+        "CMakeLists.txt",
+        f"""cmake_minimum_required(VERSION 3.20)
+        project(p CUDA)
+        set(CMAKE_CUDA_FLAGS "{" ".join(report.findings[0].fix.compile)}")
+        add_executable(p {sources})
+        set_target_properties(p PROPERTIES CUDA_ARCHITECTURES OFF CUDA_SEPARABLE_COMPILATION ON)""",
+    )
+    shell("cmake -B b && cmake --build b")
+    assert kernelfit.inspect("b/p").files[0].lto.state == "full"
 
 
 def test_dlto_with_arch_is_fine():

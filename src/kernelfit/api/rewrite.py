@@ -50,9 +50,8 @@ def _host_output(
     suffix: str, fatbins: Sequence[bytes], interface: Interface, name: str, workshop: tools.Workshop
 ) -> bytes:
     data = stub.source(fatbins, interface).encode()
-    counts = f"{len(interface.kernels)} kernels and {len(interface.variables)} variables"
-    workshop.stages.append(
-        tools.Stage("stub", f"write C that holds the fatbin and, at start, registers {counts}")
+        workshop.stages.append(
+        tools.Stage("stub", "write C that holds the fatbin, and registers its kernels and variables at start")
     )
     if suffix != ".c":
         (workshop.folder / "stub.c").write_bytes(data)

@@ -47,7 +47,7 @@ def _spelled(targets: Targets, program: Program, lto: bool, extra: list[str]) ->
         text = cmake + "".join(f", and {flag}" for flag in extra)
     elif lto and program.style == "shared" and len(targets.all) == 1:
         compile_flags = link_flags = ["-rdc=true", "-dlto", f"-arch={targets.all[0]}", *extra]
-        text = " ".join(compile_flags)
+        text = " ".join(compile_flags) + " (in CMake, with CUDA_ARCHITECTURES OFF)"
     elif lto:
         text = f"compile with {' '.join(compile_flags)} and link with {' '.join(link_flags)}"
         text += f" (in CMake, set the properties {cmake})" * (program.style == "shared")

@@ -131,9 +131,9 @@ def _candidates(options: PlanOptions) -> list[Toolkit]:
 
 
 def _merit(plan: Plan) -> tuple[int, int, int]:
-    """Most machines served; then most with a cubin; then most whose driver can compile the toolkit's PTX."""
+    """Most machines served; then most with a cubin; then most whose driver is as new as the toolkit."""
     served = [(machine, judgement) for machine, judgement in plan.judged if plan.serves(judgement)]
-    current = sum(bool(platform_of(machine).meets(needs.ptx(plan.toolkit.ptx_isa))) for machine, _ in served)
+    current = sum(bool(platform_of(machine).meets(needs.cuda(plan.toolkit.version))) for machine, _ in served)
     return len(served), sum(judgement.verdict is Verdict.NATIVE for _, judgement in served), current
 
 

@@ -28,7 +28,7 @@ def headline(report: CheckReport) -> str:
     elif len(results) == 1:
         answer = f"{results[0].verdict} on {results[0].machine}"
     elif served == len(results):
-        answer = f"runs on all {len(results)} machines"
+        answer = "runs on both machines" if served == 2 else f"runs on all {served} machines"
     else:
         answer = f"runs on {served} of {len(results)} machines" + f", {doubtful} unknown" * bool(doubtful)
     return f"{subject}: {answer}" + f"; {plural(len(report.errors), 'file')} could not be read" * bool(
@@ -84,7 +84,7 @@ def details(outcome: Outcome, limit: int | None) -> Iterator[tuple[str, str]]:
                 "",
                 name if limit is None or len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "...",
             )
-        if len(shown) < len(names):
+        if len(shown) < max(len(names), judgement.failing):
             yield "", "and more"
     for fix in outcome.fixes:
         yield "fix", fix

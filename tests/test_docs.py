@@ -1,0 +1,100 @@
+"""Runs what the manual and `--help` show.
+
+In a `console` block each `$` line is run, and the lines under it must be in its output. `python` blocks are run, and
+a block under `<!-- file: NAME -->` is saved by that name. `.ci/run` runs the README's install commands.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from kernelfit import Cause, cli
+from tests import synth
+from tests.synth import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"(?:<!-- file: (\S+) -->\n)?```(\w+)\n(.*?)```", re.DOTALL)
+NODE = {"metadata": {"name": "n", "labels": {"nvidia.com/gpu.product": "Tesla-T4"}}}
+# Stand-ins for a cluster's tools.
+TOOLS = {
+    "srun": 'while [ "${1#-}" != "$1" ]; do shift; done; "$@" | sed "s/^/0: /"',
+    "pdsh": "echo 'node01: Tesla T4, 535.54.03'",
+    "kubectl": f"echo '{json.dumps({'items': [NODE]})}'",
+    "docker": 'cp saved-image "$3"',
+}
+
+
+@pytest.fixture
+def project(cuda, needs, driver, write, monkeypatch):
+    """A checkout with a wheel in dist/, an environment with `torch`, and a stand-in driver."""
+    needs("bash", "cmake", "make")
+    shutil.copytree(ROOT / "examples", "examples")
+    files = {"torch/lib.so": synth.library("sm_70 sm_75 sm_80 sm_90 ptx_90:7.8")}
+    write("dist/demo-1.0-py3-none-any.whl", synth.wheel("demo", files))
+    write("saved-image", synth.tarred(synth.docker_files([files])))
+    record = {
+        "torch-1.dist-info/RECORD": "torch/lib.so,,\n",
+        "torch-1.dist-info/METADATA": "Name: torch\nVersion: 1\n",
+    }
+    for name, data in (files | record).items():
+        write(f".venv/lib/python3.11/site-packages/{name}", data)
+    for name, script in TOOLS.items():
+        Path(write(f"bin/{name}", f"#!/bin/sh\n{script}\n")).chmod(0o755)
+    monkeypatch.setenv("PATH", os.pathsep.join([os.path.abspath("bin"), os.environ["PATH"]]))
+
+
+def output_of(command):
+    done = subprocess.run(["bash", "-o", "pipefail", "-c", command], capture_output=True, text=True, input="")
+    assert done.returncode in (0, 1) and not re.search("Traceback|error:", done.stderr), (
+        command,
+        done.stderr,
+    )
+    return done.stdout
+
+
+def console(body):
+    for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n|\n)*)", body.replace("\n\n", "\n"), re.M):
+        printed = [line.rstrip() for line in output_of(command).splitlines()]
+        assert [line for line in shown.splitlines() if line not in (*printed, "...")] == [], command
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if re.search("```(console|python)", p.read_text())], ids=lambda p: p.name
+)
+def test_page(project, write, page):
+    for name, language, body in BLOCK.findall(page.read_text()):
+        if name:
+            write(name, body)
+        elif language == "console":
+            console(body)
+        elif language == "python":
+            subprocess.run([sys.executable, "-c", body], check=True)
+
+
+def test_every_help_has_an_example_that_runs(project, run):
+    for command in ("", *cli.COMMANDS):
+        examples = re.findall(
+            r"^ {4}(\S.*kernelfit .*|kernelfit .*)", run(*command.split(), "--help").out, re.M
+        )
+        assert examples, command
+        for example in examples:
+            output_of(example.replace("~/", ""))
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
+
+
+def test_every_cause_and_rule_has_its_entry():
+    assert re.findall(r"^## (\S+)$", (ROOT / "docs/causes.md").read_text(), re.M) == list(Cause)
+    source = "".join(path.read_text() for path in ROOT.glob("src/kernelfit/build/*.py"))
+    rules = set(re.findall(r'(?:Refusal\(|_Hit\(|RULE = |Cause\.\w+: )\s*"([a-z-]+)"', source))
+    assert len(rules) > 25 and rules <= set(re.findall(r"`([a-z-]+)`", (ROOT / "docs/lint.md").read_text()))
