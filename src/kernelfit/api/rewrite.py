@@ -50,7 +50,7 @@ def _host_output(
     suffix: str, fatbins: Sequence[bytes], interface: Interface, name: str, workshop: tools.Workshop
 ) -> bytes:
     data = stub.source(fatbins, interface).encode()
-        workshop.stages.append(
+    workshop.stages.append(
         tools.Stage("stub", "write C that holds the fatbin, and registers its kernels and variables at start")
     )
     if suffix != ".c":

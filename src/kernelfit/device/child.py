@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 
@@ -26,7 +27,8 @@ def _ending(code: int) -> str:
 class Child:
     def __init__(self, env: Mapping[str, str]) -> None:
         # The current folder stays off the child's path, since it may be what is being inspected.
-        path = os.pathsep.join(entry for entry in sys.path if entry and entry != os.getcwd())
+        entries = [entry for entry in sys.path if entry and entry != os.getcwd()]
+        path = os.pathsep.join([*entries, str(Path(__file__).parents[2])])
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "kernelfit.device.worker"],
             stdin=subprocess.PIPE,

@@ -13,7 +13,7 @@ from kernelfit.build.project import CommandReader, Program
 from kernelfit.catalog import toolkits, torch
 from kernelfit.catalog.toolkits import Toolkit
 from kernelfit.diagnosis.case import Case
-from kernelfit.diagnosis.gather import LISTING_LINES
+from kernelfit.diagnosis.code_facts import LISTING_LINES
 from kernelfit.diagnosis.log import Line
 from kernelfit.formats import listing, ptx
 from kernelfit.model.code import Artifact, Code, Image, Kind, Loader, Module, Role

@@ -1,6 +1,5 @@
 """What a log tells of the machine and the build."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Generic, NamedTuple, TypeVar
@@ -21,8 +20,6 @@ class Trust(IntEnum):
     """A person wrote it."""
     PRINTED = 2
     """A tool printed it."""
-    GIVEN = 3
-    """It came as an option."""
 
 
 class Fact(NamedTuple, Generic[T]):
@@ -34,10 +31,8 @@ class Fact(NamedTuple, Generic[T]):
 class Known(Generic[T]):
     """The values of one fact. Only those of the best source count."""
 
-    def __init__(self, facts: Iterable[Fact[T]] = ()) -> None:
+    def __init__(self) -> None:
         self._facts: dict[T, Fact[T]] = {}
-        for fact in facts:
-            self.add(*fact)
 
     def add(self, value: T, trust: Trust, line: Line | None = None) -> None:
         if trust > self.trust:
