@@ -43,9 +43,7 @@ def _open_questions(case: Case) -> list[str]:
         fact for judgement in judged if judgement.verdict is Verdict.UNKNOWN for fact in judgement.missing
     ]
     for symptom in case.facts.symptoms[:1]:
-        doubts.append(
-            f"the meaning of the error on line {symptom.number}, which kernelfit does not know; {ASK_BOTH}"
-        )
+        doubts.append(f"a cause for the error on line {symptom.number}; to rule out a misfit, {ASK_BOTH}")
     return doubts + ["a log: the input is empty"] * (not case.facts.lines and not case.artifacts)
 
 

@@ -141,7 +141,7 @@ def best_plan(machines: Sequence[Machine], options: PlanOptions, prefer: Toolkit
     """With the preferred toolkit if that serves every machine, else with the one that does best."""
     if prefer and not (first := plan_for(machines, prefer, options)).unserved:
         return first
-    plans = []
+    plans: list[Plan] = []
     for toolkit in _candidates(options):
         # A toolkit whose runtime every driver refuses can serve nothing.
         refused = (

@@ -7,7 +7,7 @@ from functools import partial
 
 from kernelfit.build import nvcc
 from kernelfit.build.correct import corrected
-from kernelfit.build.predict import KEYWORDS_SINCE
+from kernelfit.build.predict import KEYWORDS_SINCE, OPTIONS_SINCE
 from kernelfit.build.project import Program, Step
 from kernelfit.catalog import toolkits
 from kernelfit.compat.libraries import compiler_problem
@@ -19,10 +19,19 @@ from kernelfit.diagnosis.symptoms import Symptom
 from kernelfit.fleet.gpu_names import generation_ccs
 from kernelfit.model.target import Target, cc_text
 from kernelfit.model.verdict import Cause
-from kernelfit.model.version import Version, dotted
+from kernelfit.model.version import Version, dotted, parse_version
 
 # From the CUDA C++ Programming Guide: the compute capability that each of these functions needs.
-_INTRINSICS = {"__dp": 61, "__nanosleep": 70, "__match": 70, "__reduce": 80, "__h": 53, "atomic": 60}
+_INTRINSICS = {
+    "__shfl": 30,
+    "__ldg": 35,
+    "__dp": 61,
+    "__nanosleep": 70,
+    "__match": 70,
+    "__reduce": 80,
+    "__h": 53,
+    "atomic": 60,
+}
 # From the PTX ISA: instructions that only some `a` or `f` targets have.
 _ONLY_ON = {"wgmma": "sm_90a", "tcgen05": "sm_100a"}
 _SEPARABLE = "CMake: set CUDA_SEPARABLE_COMPILATION ON"
@@ -118,6 +127,22 @@ def unknown_target(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
             "or very new."
         )
         yield found(Cause.TARGET_FLAGS, Confidence.LIKELY, reason, [symptom], case.for_gpu(), ASK_COMPILER)
+
+
+def too_early(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
+    """An option or a PTX version that the compiler does not have yet."""
+    value = symptom.values[0].lower()
+    since = OPTIONS_SINCE.get(value) or toolkits.of_ptx(parse_version(value))
+    later = f"CUDA {dotted(since)}" if since else "a toolkit newer than any known"
+    evidence, sure = [symptom, *case.facts.compiler.lines], sure_if(value in OPTIONS_SINCE)
+    yield found(
+        Cause.COMPILER_TOO_OLD,
+        sure,
+        f"The build needs {later}.",
+        evidence,
+        [f"Use {later} or later."],
+        ASK_COMPILER,
+    )
 
 
 def jit_target(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
@@ -334,6 +359,8 @@ def _plain(cause: Cause, reason: str, fixes: list[str], case: Case, symptom: Sym
 
 REASONERS: dict[str, Reasoner] = {
     "unknown-target": unknown_target,
+    "needs-isa": too_early,
+    "unknown-option": too_early,
     "jit-target": jit_target,
     "needs-target": needs_target,
     "needs-gpu": needs_target,
@@ -348,6 +375,18 @@ REASONERS: dict[str, Reasoner] = {
         Cause.ARCH_SPECIFIC,
         "The kernel needs an `a` target, and was built for the plain one.",
         ["Build it for the GPU's own `a` target, such as -gencode=arch=compute_90a,code=sm_90a."],
+    ),
+    "retired-instruction": partial(
+        _plain,
+        Cause.TARGET_FLAGS,
+        "The code uses an instruction that later targets no longer have.",
+        ["Use its successor, such as __shfl_sync for __shfl.", "Or build it as PTX for an earlier target."],
+    ),
+    "device-twice": partial(
+        _plain,
+        Cause.DEVICE_LINK,
+        "Two relocatable objects define one device function or variable.",
+        ["Define it in one file, or declare it inline or static."],
     ),
     "host-lto": partial(
         _plain,

@@ -71,7 +71,7 @@ def _flags(facts: Facts, values: tuple[str, ...], line: Line) -> None:
 
 
 @READERS.of(
-    r"(torch_cuda_arch_list|cuda_architectures|cudaarchs|cuda architectures)(?::\w+)?\W{1,4}"
+    r"(torch_cuda_arch_list|cuda_architectures|cudaarchs|cuda architecture\(?s\)?)(?::\w+)?\W{1,4}"
     r"(\d[\d.;]*(?:[af]|-real|-virtual|\+ptx|[; ]\d[\d.;]*)*)"
 )
 def _architectures(facts: Facts, values: tuple[str, ...], line: Line) -> None:

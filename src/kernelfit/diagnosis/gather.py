@@ -7,7 +7,7 @@ from kernelfit.catalog import drivers
 from kernelfit.diagnosis import code_facts, machine_facts, symptoms, version_facts
 from kernelfit.diagnosis.facts import Facts
 from kernelfit.diagnosis.log import Line, Pattern, Scanner
-from kernelfit.diagnosis.readers import Reader
+from kernelfit.diagnosis.readers import FactReader
 from kernelfit.formats import smi
 from kernelfit.model.errors import UsageError
 from kernelfit.sources.streams import Reader
@@ -43,7 +43,7 @@ def _symptom(kind: str, code: int | None, facts: Facts, values: tuple[str, ...],
 
 
 @cache
-def _readers() -> list[tuple[Pattern, Reader]]:
+def _readers() -> list[tuple[Pattern, FactReader]]:
     found = [*machine_facts.READERS, *version_facts.READERS, *code_facts.READERS]
     found += [(Pattern(regex, 1), partial(_hint, name)) for name, regex in _HINTS.items()]
     for kind, wordings in symptoms.WORDINGS.items():

@@ -225,7 +225,29 @@ def torch_lacks_gpu(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
 def gpu_too_old(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
     lowest = min(case.machines, key=lambda machine: machine.cc, default=None)
     reason = "The code's lowest target is above the GPU's compute capability."
-    yield found(Cause.GPU_OLDER, Confidence.CERTAIN, reason, [symptom, *case.gpu_lines], case.for_gpu(lowest))
+    # The toolkit's ptxas says the same of its own -arch.
+    sure = symptom.kind == "gpu-too-old" or "driver-jit" in case.facts.hints or case.facts.seen("invalid-ptx")
+    yield found(
+        Cause.GPU_OLDER, sure_if(sure), reason, [symptom, *case.gpu_lines], case.for_gpu(lowest), ASK_BOTH
+    )
+
+
+def library_failure(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
+    """cuBLAS and cuDNN fail so for many reasons, of which a log can show only one: they are older than the GPU."""
+    for machine in case.machines:
+        for version in case.toolkit.values:
+            lacking = compiler_problem("CUDA", toolkits.nearest(version).version, machine.cc)
+            if lacking and lacking[0] is Cause.COMPILER_TOO_OLD:
+                reason = f"{lacking[1]} Its libraries have no kernels that work there."
+                evidence = [symptom, *case.gpu_lines, *case.toolkit.lines]
+                yield found(
+                    Cause.GPU_NEWER,
+                    Confidence.LIKELY,
+                    reason,
+                    evidence,
+                    [case.torch_wheel(machine), lacking[2]],
+                    ASK_CODE,
+                )
 
 
 def will_jit(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
@@ -380,6 +402,7 @@ REASONERS = {
     "torch-lacks-gpu": torch_lacks_gpu,
     "gpu-too-old": gpu_too_old,
     "target-above-gpu": gpu_too_old,
+    "library-failure": library_failure,
     "will-jit": will_jit,
     "ptx-version": ptx_version,
     "isa-version": isa_version,

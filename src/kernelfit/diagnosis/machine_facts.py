@@ -24,10 +24,14 @@ _ELSEWHERE = re.compile(
 
 
 def _gpu(facts: Facts, name: str, trust: Trust, line: Line) -> bool:
+    candidates = gpu_names.search(name)
     with suppress(UsageError):
-        if gpu_names.search(name):
+        if candidates:
             facts.gpus.add(gpu_names.resolve(name)[0], trust, line)
             return True
+    # A name that a few unlike cards share, as GT 730 is, may mean any of them.
+    for gpu in candidates if len(candidates) <= 4 else ():
+        facts.gpus.add(Machine(gpu.cc, name), Trust.GUESSED, line)
     return False
 
 

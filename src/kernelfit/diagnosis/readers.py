@@ -5,16 +5,16 @@ from collections.abc import Callable
 from kernelfit.diagnosis.facts import Facts
 from kernelfit.diagnosis.log import Line, Pattern
 
-Reader = Callable[[Facts, tuple[str, ...], Line], None]
+FactReader = Callable[[Facts, tuple[str, ...], Line], None]
 
 CC = r"(\d{1,2}\.\d)"
 END = r"(?:$|[^\d.]|\.\D|\.$)"
 """The end of a number, for RE2 cannot look ahead."""
 
 
-class Readers(list[tuple[Pattern, Reader]]):
-    def of(self, *regexes: str, limit: int = 100, wraps: bool = False) -> Callable[[Reader], Reader]:
-        def register(reader: Reader) -> Reader:
+class Readers(list[tuple[Pattern, FactReader]]):
+    def of(self, *regexes: str, limit: int = 100, wraps: bool = False) -> Callable[[FactReader], FactReader]:
+        def register(reader: FactReader) -> FactReader:
             self.extend((Pattern(regex, limit, wraps), reader) for regex in regexes)
             return reader
 

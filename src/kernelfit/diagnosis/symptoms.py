@@ -51,6 +51,7 @@ KIND_OF_CODE = {
 # Other programs print short messages too, so those count only after the API's name.
 _DISTINCT = re.compile(
     r"CUDA|PTX|ABI|kernel image|device[ -](function|symbol|side|ordinal)|named symbol|forward comp"
+    r"|not yet init"
     r"|illegal mem|launch"
 )
 _OLD_NUMBERS = {38: 100, 47: 200, 48: 209, 78: 218}
@@ -116,7 +117,7 @@ WORDINGS = {
         r"nvjitlink\S* is too old",
         rf"undefined symbol: (?:__nvjitlink\w+|\w+, version lib(?:{NAMES})|(?-i:(?:cuda|nccl|cublas"
         r"|cudnn|cupti)[A-Z]))",
-        rf"version \W{{1,3}}lib(?:{NAMES})\S* not (?:found|defined)",
+        rf"version \W{{0,3}}lib(?:{NAMES})\S* not (?:found|defined)",
         r"but jax was built against version|outdated \w+ installation found",
         r"nvlink fatal\s*: .{0,200}newer than toolkit",
         r"cuda compiler and cuda toolkit headers are incompatible",
@@ -152,13 +153,22 @@ WORDINGS = {
     ],
     "intrinsic": [
         rf"overloaded function {_Q}(atomicadd){_Q} matches",
-        rf"identifier {_Q}(__dp[24]a\w*|__nanosleep|__match_a\w+|__reduce_\w+_sync|__h(?:add|sub|mul|fma"
+        rf"identifier {_Q}(__ldg|__shfl\w*|__dp[24]a\w*|__nanosleep|__match_a\w+|__reduce_\w+_sync"
+        r"|__h(?:add|sub|mul|fma"
         rf"|div)2?|atomic\w+_(?:block|system)){_Q} is undefined",
     ],
     "instruction": [
-        rf"(?:instruction|feature|modifier) {_Q}([\w.: ]{{1,80}}){_Q} not supported on \.target {_Q}"
+        rf"(?:instruction|feature|modifier) {_Q}([\w./: ]{{1,80}}){_Q} not supported on \.target {_Q}"
         r"(sm_\d+[af]?)"
     ],
+    "retired-instruction": [r"not supported on \.target sm_(\d+) and higher"],
+    "needs-isa": [r"requires ptx isa \.version (\d{1,2}\.\d) or later"],
+    "unknown-option": [rf"unknown option {_Q}-(dlto|compress-mode|concat)\b"],
+    "library-failure": [
+        r"cu(?:blas|dnn|sparse|solver)_status_"
+        r"(?:execution_failed|not_initialized|internal_error|mapping_error)"
+    ],
+    "device-twice": [r"nvlink(?:\.exe)? error\s*: multiple definition of"],
     "needs-suffix": [r"arch conditional mma instruction used without targeting"],
     "lto-flags": [
         rf"-dlto{_Q} conflicts with {_Q}-(?:gencode|code)",
@@ -195,7 +205,7 @@ WORDINGS = {
     "other": [
         r"\bcuda (?:runtime |driver )?(?:error|failure)\b[: (]+[\w'\"]",
         r"\b(?-i:(?:CUDA|OPTIX|NVRTC|NVJITLINK)_ERROR_[A-Z]|cudaError[A-Z]|CU[A-Z]+_STATUS_[^S])",
-        r"\b(?:nvcc|ptxas|nvlink|fatbinary) (?:fatal|error)\b",
+        r"\b(?:nvcc|ptxas|nvlink|fatbinary) (?:.*; )?(?:fatal|error)\b",
     ],
 }
 
@@ -222,7 +232,7 @@ def api_wordings() -> Iterator[tuple[int, str]]:
         caller = (
             r"(?:optix[\w() ]{0,40}|failed with )"
             if code > 7000
-            else r"\b(?:cuda|(?-i:cu[A-Z]))\w*(?:\(\))?(?: \w+){0,2} ?"
+            else r"\b(?:cuda|(?-i:[cC]u[A-Z]))\w*(?:\(\))?(?: \w+){0,2} ?"
         )
         numbered = (
             rf"{caller}(?:error|returned|failure|code|status|result)\W{{1,3}}(?:code\W{{1,3}})?(?:{numbers})"

@@ -50,6 +50,7 @@ _VERSIONS = {
         rf"compilation tools, release {_V}|cuda compiler identification is nvidia {_V}",
         rf"cuda[-/\\]v?{_V}[/\\]+bin[/\\]+(?:nvcc|ptxas|\.\.)",
     ],
+    ("compiler", Trust.TOLD): [rf"\bnvcc\W+(?:version|release|is)?\W*v?{_V}"],
     ("runtime", Trust.PRINTED): [
         rf"driver version / runtime version\s+[\d.]+ / {_V}|cuda runtime version\s*[:=]\s*(\d{{4,5}})\b",
         rf"\d\+cu(\d{{2,3}})\b|cuda used to build pytorch: {_V}|\bpy[\d.]+_cuda{_V}",
