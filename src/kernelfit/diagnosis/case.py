@@ -190,4 +190,8 @@ class Case:
             return
         yield self.torch_wheel(machine)
         toolkit = min((self.facts.compiler or self.toolkit).values, default=None)
-        yield rebuild(replace(machine, gpu=None, optix_sdk=None, env=()), toolkit, options or PlanOptions())
+        flags = rebuild(replace(machine, gpu=None, optix_sdk=None, env=()), toolkit, options or PlanOptions())
+        yield (
+            flags
+            or f"Use a build for this GPU; `kernelfit gpus sm_{machine.cc}` gives its toolkits and drivers."
+        )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from kernelfit.build.plan import PlanOptions
-from kernelfit.build.remedies import STALE_CACHE, older_sdk
+from kernelfit.build.remedies import STALE_CACHE, older_sdk, rebuild
 from kernelfit.catalog import toolkits
 from kernelfit.compat import needs
 from kernelfit.diagnosis import code
@@ -25,7 +25,8 @@ _ASK = "the target of the OptiX program: run `kernelfit explain LOG --artifact F
 
 
 def _rebuild(case: Case, machine: Machine | None) -> str:
-    flags = list(case.for_gpu(machine, PlanOptions(optix=True)))[-1] if machine else None
+    toolkit = min(case.toolkit.values, default=None)
+    flags = machine and rebuild(replace(machine, gpu=None, optix_sdk=None), toolkit, PlanOptions(optix=True))
     return flags or f"Build the OptiX programs for the lowest GPU that must run them. {STALE_CACHE}"
 
 
