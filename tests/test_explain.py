@@ -9,6 +9,7 @@ import tracemalloc
 import pytest
 
 import kernelfit
+from kernelfit.catalog import error_codes
 from kernelfit.diagnosis import diagnose, symptoms
 from tests import synth
 from tests.synth import DATA, EXAMPLES
@@ -53,6 +54,17 @@ def test_paste(paste):
 @pytest.mark.parametrize("path", LOGS, ids=lambda path: path.stem)
 def test_provoked_error(path):
     right(kernelfit.explain(path), path.name.split(".")[0])
+
+
+def test_each_error_is_told_by_its_name_alone_and_by_its_number():
+    for (api, code), error in error_codes.current().items():
+        texts = [
+            error.name,
+            *[f"{api.replace('runtime', 'cuda').replace('driver', 'cuInit')} error {code}"] * (code > 30),
+        ]
+        for text in texts if code in symptoms.KIND_OF_CODE else ():
+            seen = kernelfit.explain(text=text).facts.symptoms
+            assert {symptom.values for symptom in seen if symptom.kind != "other"} == {(str(code),)}, text
 
 
 def test_every_symptom_has_a_reasoner():

@@ -122,6 +122,11 @@ def test_the_fix_for_cmake_cuda_flags_builds_with_lto(cuda, needs, write, flags,
     assert kernelfit.inspect("b/p").files[0].lto.state == "full"
 
 
+def test_cuda_11_drops_the_cubins_of_code_under_dlto():
+    found = kernelfit.lint(compile="-dc -dlto -arch compute_52 -code=lto_52,sm_52", toolkit="11.8")
+    assert list(map(str, found.predicted)) == ["sm_52 LTO-IR"]
+
+
 def test_dlto_with_arch_is_fine():
     assert kernelfit.lint(flags="-rdc=true -dlto -arch=sm_70", toolkit="12.4").findings == ()
 

@@ -66,7 +66,9 @@ def gencodes(flags: Flags, toolkit: Toolkit, lto: bool = False) -> list[Gencode]
     """Every way of naming targets, spelled out. With no GPU to ask, `native` is the default target."""
     arch = flags.arch
     if isinstance(arch, Arch) and flags.codes:
-        found = [Gencode(arch, flags.codes)]
+        # With -dlto, CUDA 11 drops the cubins of -code; later versions refuse them.
+        kept = tuple(code for code in flags.codes if code.form != "sm" or not lto)
+        found = [Gencode(arch, kept or flags.codes)]
     elif arch in ("all", "all-major"):
         targets = _all_targets(toolkit, arch == "all-major")
         found = [Gencode(Arch("compute", t), (Arch("lto" if lto else "sm", t),)) for t in targets]
@@ -150,7 +152,12 @@ def _common_refusals(flags: Flags, toolkit: Toolkit, found: Sequence[Gencode]) -
 def _compile_refusals(flags: Flags, toolkit: Toolkit, found: Sequence[Gencode]) -> Iterator[Refusal]:
     codes = [code for gencode in found for code in gencode.codes]
     old = toolkit.version < (12,)
-    not_lto = {code.form for code in flags.codes} - {"lto"} - ({"compute"} if old else set())
+    # CUDA 11 looks at the first -code alone, and crashes on a cubin there.
+    not_lto = [
+        code
+        for code in flags.codes[: 1 if old else None]
+        if code.form == "sm" or (code.form != "lto" and not old)
+    ]
     if flags.dlto and (flags.gencodes or not_lto):
         yield Refusal("dlto-with-gencode", "'-dlto' conflicts with '-gencode' and '-code' at compile time.")
     lto_arch = isinstance(flags.arch, Arch) and flags.arch.form == "lto"

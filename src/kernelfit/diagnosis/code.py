@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from kernelfit.build import predict
@@ -18,6 +18,8 @@ from kernelfit.diagnosis.log import Line
 from kernelfit.formats import listing, ptx
 from kernelfit.model.code import Artifact, Code, Image, Kind, Loader, Module, Role
 from kernelfit.model.errors import KernelfitError
+
+_BUILDS = 16
 
 
 class Described(NamedTuple):
@@ -110,8 +112,8 @@ def described(case: Case) -> list[Described]:
     facts = case.facts
     if case.artifacts:
         return [Described(tuple(case.artifacts), [], True)]
-    shown = [*_from_listing(facts.listing)] or [*_from_header(case)]
-    commands = [*_from_commands(case)]
+    shown = [*_from_listing(facts.listing)] or [*islice(_from_header(case), _BUILDS)]
+    commands = [*islice(_from_commands(case), _BUILDS)]
     lists = []
     if facts.targets and not (commands and set(facts.targets.lines) <= set(facts.commands)):
         optix = bool(facts.seen("optix-input"))

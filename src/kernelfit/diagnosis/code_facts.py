@@ -80,13 +80,13 @@ def _architectures(facts: Facts, values: tuple[str, ...], line: Line) -> None:
         _built(facts, choice.real, choice.virtual, Trust.TOLD, line)
 
 
-def _keep(field: str, facts: Facts, _: tuple[str, ...], line: Line) -> None:
+def _keep(field: str, longest: int, facts: Facts, _: tuple[str, ...], line: Line) -> None:
     kept = getattr(facts, field)
-    kept += [line] * (line not in kept[-1:])
+    kept += [line] * (line not in kept[-1:] and len(line.text) <= longest)
 
 
-READERS.of(r"\bnvcc(?:\.exe)?\W?\s+(?:-|\S+\.(?:cu|o|obj)\b)", limit=400)(partial(_keep, "commands"))
-READERS.of(r"\.version \d+\.\d+\s*$|\.target\s+sm_\d+[af]?(?:\s*$|,)")(partial(_keep, "ptx_header"))
+READERS.of(r"\bnvcc(?:\.exe)?\W?\s+(?:-|\S+\.(?:cu|o|obj)\b)", limit=400)(partial(_keep, "commands", 1 << 16))
+READERS.of(r"\.version \d+\.\d+\s*$|\.target\s+sm_\d+[af]?(?:\s*$|,)")(partial(_keep, "ptx_header", 1000))
 LISTING_LINES = 20_000
 READERS.of(
     r"fatbin (?:elf|ptx|nvvm|tile ir|concatenated entry) code|(?:elf|ptx) file\s+(?:\d+:|found)"
@@ -94,4 +94,4 @@ READERS.of(
     r"|\b(?:arch = sm_|code version = \[|host = [lw]|identifier = |ptxasoptions = )"
     r"|(?:^|\d[:|]?\s)\s*compressed\s*$",
     limit=LISTING_LINES,
-)(partial(_keep, "listing"))
+)(partial(_keep, "listing", 1000))

@@ -36,10 +36,13 @@ def _hint(name: str, facts: Facts, _: tuple[str, ...], line: Line) -> None:
     facts.hints.setdefault(name, line)
 
 
-def _symptom(kind: str, code: int | None, facts: Facts, values: tuple[str, ...], line: Line) -> None:
-    facts.symptoms.append(
-        symptoms.Symptom(line.number, line.text, kind, values if code is None else (str(code),))
-    )
+def _symptom(kind: str, facts: Facts, values: tuple[str, ...], line: Line) -> None:
+    facts.symptoms.append(symptoms.Symptom(line.number, line.text, kind, values))
+
+
+def _api_error(facts: Facts, values: tuple[str, ...], line: Line) -> None:
+    code = symptoms.code_of(values[0])
+    _symptom(symptoms.KIND_OF_CODE[code], facts, (str(code),), line)
 
 
 @cache
@@ -47,10 +50,8 @@ def _readers() -> list[tuple[Pattern, FactReader]]:
     found = [*machine_facts.READERS, *version_facts.READERS, *code_facts.READERS]
     found += [(Pattern(regex, 1), partial(_hint, name)) for name, regex in _HINTS.items()]
     for kind, wordings in symptoms.WORDINGS.items():
-        found += [(Pattern(regex, 20, kind != "other"), partial(_symptom, kind, None)) for regex in wordings]
-    for code, regex in symptoms.api_wordings():
-        found.append((Pattern(regex, 20, True), partial(_symptom, symptoms.KIND_OF_CODE[code], code)))
-    return found
+        found += [(Pattern(regex, 20, kind != "other"), partial(_symptom, kind)) for regex in wordings]
+    return found + [(Pattern(regex, 40, True), _api_error) for regex in symptoms.api_wordings()]
 
 
 def _settle(facts: Facts) -> None:

@@ -67,9 +67,12 @@ def _compiled(regex: str) -> Any:
 
 
 def _any_of(regexes: Sequence[str]) -> Any:
-    return re2.compile(
-        ("(?m)" + "|".join(f"(?:{regex})" for regex in regexes)).encode(), _options(capture=False)
-    )
+    """Finds at least what they do. Long counted repeats lose their bounds, which would multiply its states."""
+    joined = "(?m)" + "|".join(f"(?:{regex})" for regex in regexes)
+    loose = re.sub(r"\{([012]),\d{2,}\}", lambda found: "*" if found[1] == "0" else "+", joined)
+    # RE2 keeps what it has compiled, each with megabytes of states.
+    re2.purge()
+    return re2.compile(loose.encode(), _options(capture=False))
 
 
 @cache
@@ -92,7 +95,7 @@ def _values(match: Any) -> tuple[str, ...]:
 def _blocks(stream: Reader) -> Iterator[bytes]:
     """Tidy UTF-8, cut at line ends. The pieces of a very long line overlap, so that no message is cut."""
     chunk = stream.read(_CHUNK)
-    decoder = codecs.getincrementaldecoder(encoding_of(chunk))("replace")
+    decoder = codecs.getincrementaldecoder(encoding_of(chunk))("ignore")
     held, lone_return = "", None
     while chunk:
         text, chunk = held + decoder.decode(chunk), stream.read(_CHUNK)
@@ -113,7 +116,7 @@ class Scanner:
         self._patterns = tuple(patterns)
         self._which = _which(tuple(pattern.regex for pattern in patterns))
         self._counts: Counter[int] = Counter()
-        self._finder = self._live()
+        self._finder, self._stale = self._live(), False
 
     def _live(self) -> Any:
         return _any_of(
@@ -121,15 +124,15 @@ class Scanner:
         )
 
     def _in_line(self, data: bytes, number: int) -> Iterator[Hit]:
+        line = Line(number, _text(data))
         for index in sorted(self._which.Match(data) or ()):
             pattern = self._patterns[index]
             if self._counts[index] >= pattern.limit:
                 continue
             self._counts[index] += 1
-            if self._counts[index] == pattern.limit:
-                self._finder = self._live()
+            self._stale = self._stale or self._counts[index] == pattern.limit
             for match in islice(_compiled(pattern.regex).finditer(data), _MATCHES):
-                yield Hit(index, _values(match), Line(number, _text(data)))
+                yield Hit(index, _values(match), line)
 
     def _in_block(self, block: bytes, number: int) -> Iterator[Hit]:
         at = counted = 0
@@ -163,6 +166,8 @@ class Scanner:
         head, tail, ends = b"", b"", 0
         for block in _blocks(stream):
             yield from self._in_block(block, ends + 1)
+            if self._stale:
+                self._finder, self._stale = self._live(), False
             ends += block.count(b"\n")
             head, tail = head or block[:_PASTE], (tail + block[-_PASTE:])[-_PASTE:]
             self.blank = self.blank and not block.strip()

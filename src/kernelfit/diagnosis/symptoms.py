@@ -1,8 +1,9 @@
 """The many wordings of each error. A symptom says what was seen; the causes are reasoned out elsewhere."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 
 from kernelfit.catalog import error_codes
 from kernelfit.catalog.libraries import NAMES
@@ -210,33 +211,47 @@ WORDINGS = {
 }
 
 
-def _wording(error: CudaError) -> str:
-    text = re.escape(error.message.rstrip(".")).replace("\\ ", " ").replace("\\-", "-")
-    api = "optix" if error.api == "optix" else "cuda"
-    said = (
-        text
-        if _DISTINCT.search(text) or len(text) > 30
-        else rf"{api}[ \w]{{0,24}}(?:error|fail\w*)\W+(?:\d+\W+)?{text}"
-    )
-    return rf"\b{error.name}\b|{said}" if text else rf"\b{error.name}\b"
+def _key(text: str) -> str:
+    return re.sub(r"\W", "", text.lower())
 
 
-def api_wordings() -> Iterator[tuple[int, str]]:
-    """For each code that tells something: a pattern for its names, its texts and its number."""
+@cache
+def _errors() -> list[CudaError]:
     errors = [*error_codes.current().values(), *(old for old in error_codes.former() if old.api == "optix")]
+    return [error for error in errors if error.code in KIND_OF_CODE]
+
+
+def code_of(spelling: str) -> int:
+    """The error that a group of `api_wordings` has matched."""
+    if spelling.isdecimal():
+        return _OLD_NUMBERS.get(int(spelling), int(spelling))
+    return next(
+        error.code or 0 for error in _errors() if _key(spelling) in (_key(error.name), _key(error.message))
+    )
+
+
+def _either(texts: Iterable[object]) -> str:
+    spelled = (re.sub(r"[.()/]", r"\\\g<0>", str(text).rstrip(".")) for text in texts)
+    return rf"({'|'.join(dict.fromkeys(spelled))})\b"
+
+
+def api_wordings() -> Iterator[str]:
+    """Patterns for the name, the text or the number of an error, which is their one group."""
+    distinct = [e for e in _errors() if _DISTINCT.search(e.message) or len(e.message) > 30]
+    # One pattern an error, so that a flood of one does not hide another.
     for code in KIND_OF_CODE:
-        numbers = "|".join(
-            str(number) for number in (code, *(old for old, new in _OLD_NUMBERS.items() if new == code))
-        )
+        names = [error.name for error in _errors() if error.code == code]
+        yield _either([*names, *(error.message for error in distinct if error.code == code)])
+    callers = {
+        "cuda": r"\b(?:cuda|(?-i:[cC]u[A-Z]))\w*(?:\(\))?(?: \w+){0,2} ?",
         # OptiX's numbers are its own, so its name may be lines away.
-        caller = (
-            r"(?:optix[\w() ]{0,40}|failed with )"
-            if code > 7000
-            else r"\b(?:cuda|(?-i:[cC]u[A-Z]))\w*(?:\(\))?(?: \w+){0,2} ?"
-        )
-        numbered = (
-            rf"{caller}(?:error|returned|failure|code|status|result)\W{{1,3}}(?:code\W{{1,3}})?(?:{numbers})"
-            r"(?:$|[^\w.]|\.\D|\.$)"
-        )
-        named = dict.fromkeys(_wording(error) for error in errors if error.code == code)
-        yield code, "|".join([*named, *[numbered, rf"\[{code}\] call to cu"] * (code > 30)])
+        "optix": r"(?:optix[\w() ]{0,40}|failed with )",
+    }
+    for api, caller in callers.items():
+        own = [error for error in _errors() if (error.api == "optix") == (api == "optix")]
+        short = _either(error.message for error in own if error.message and error not in distinct)
+        codes = [error.code for error in own if (error.code or 0) > 30]
+        numbers = _either([*codes, *_OLD_NUMBERS] if api == "cuda" else codes)
+        yield rf"{api}[ \w]{{0,24}}(?:error|fail\w*)\W+(?:\d+\W+)?{short}"
+        said = r"(?:error|returned|failure|code|status|result)\W{1,3}(?:code\W{1,3})?"
+        yield rf"{caller}{said}{numbers}(?:$|[^\w.]|\.\D|\.$)|\[{numbers}\] call to cu"
