@@ -212,9 +212,7 @@ class _Rules:
                 f"No linked cubin runs on {self.platform.gpu}, and the driver cannot link again "
                 "because only some of the objects have code for it."
             )
-            return self._fails(
-                Cause.DEVICE_LINK, reason, NOT_FOUND if self.platform.force_jit else INVALID_SOURCE
-            )
+            return self._fails(Cause.DEVICE_LINK, reason, INVALID_SOURCE)
         return Selection(
             Verdict.JIT,
             tuple(dict.fromkeys(code for selection in found for code in selection.picked)),
