@@ -1,4 +1,4 @@
-"""Provokes real errors, and saves each terminal session as tests/data/logs/CAUSE.NAME.log.
+"""Provokes real errors, and saves each transcript as tests/data/logs/CAUSE.NAME.log.
 
 python -m tests.provoke build TOOLKITS WORK LOGS   needs the toolkits of scripts/toolkits.sh, and no GPU
 python -m tests.provoke run WORK LOGS              runs what that built, on an H100 with driver 580, torch and CuPy
@@ -145,7 +145,7 @@ CASES = {
 }
 
 
-def session(commands, work, env):
+def transcript(commands, work, env):
     text = ""
     for command in commands:
         done = subprocess.run(
@@ -168,7 +168,7 @@ def build(toolkits, work, logs):
     subprocess.run([toolkits / "t13.5/bin/nvcc", "-ptx", "one.cu", "-o", "new.ptx"], cwd=work, check=True)
     for name, (version, commands, later) in CASES.items():
         env = {**os.environ, "PATH": f"{toolkits}/t{version}/bin:{os.environ['PATH']}"}
-        text = session(commands, work, env).replace(f"{toolkits}/t", "/usr/local/cuda-")
+        text = transcript(commands, work, env).replace(f"{toolkits}/t", "/usr/local/cuda-")
         Path(work if later else logs, f"{name}.log").write_text(text)
 
 
@@ -177,7 +177,7 @@ def run(work, logs):
     for name, (_, _, commands) in CASES.items():
         if commands:
             (logs / f"{name}.log").write_text(
-                (work / f"{name}.log").read_text() + session(commands, work, env)
+                (work / f"{name}.log").read_text() + transcript(commands, work, env)
             )
 
 

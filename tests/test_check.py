@@ -99,3 +99,20 @@ def test_diff_against_saved_json(write, run, saving):
     write("saved.json", run(saving[0], write("old", synth.fatbin("sm_70 sm_80")), *saving[1:], "--json").out)
     assert run("diff", "saved.json", "old").status == 0
     assert run("diff", "saved.json", write("new", synth.fatbin("sm_80"))).status == 1
+
+
+def test_what_users_stored_still_opens(run):
+    stored = synth.DATA / "stored"
+    assert run("check", SAXPY, "--fleet", stored / "fleet-1.toml").status == 1
+    assert (
+        run(
+            "check", SAXPY, "--fleet", stored / "fleet-1.toml", "--baseline", stored / "baseline-1.toml"
+        ).status
+        == 0
+    )
+    for name in ("check-1.json", "inspect-1.json"):
+        ran = run("diff", stored / name, SAXPY, "--json")
+        assert (ran.status, [change for change in ran.json["changes"] if change["change"] == "lost"]) == (
+            0,
+            [],
+        )

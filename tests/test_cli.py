@@ -65,3 +65,14 @@ def test_completion_in_bash(needs):
     script = 'eval "$(kernelfit completion bash)"; COMP_WORDS=(kernelfit check --gpu h10); COMP_CWORD=3; '
     script += '_kernelfit_completion kernelfit; echo "${COMPREPLY[@]}"'
     assert "H100" in subprocess.check_output(["bash", "-c", script], text=True).split()
+
+
+@posix
+def test_progress_shows_on_a_terminal_only(write):
+    write("d/first.so", synth.library("sm_80"))
+    ours, terminal = os.openpty()
+    subprocess.run(
+        ["kernelfit", "check", "d", "--json"], stdout=subprocess.DEVNULL, stderr=terminal, check=True
+    )
+    assert b"first.so" in os.read(ours, 4096)
+    assert subprocess.run(["kernelfit", "check", "d"], capture_output=True).stderr == b""

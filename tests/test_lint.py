@@ -53,6 +53,7 @@ def test_real_nvcc_agrees(cuda, seed):
         ("target-dropped", "error", ["-arch=sm_35"], None, {}),
         ("code-below-arch", "error", [g(80, "sm_75")], None, {}),
         ("family-clash", "error", [f"{g('100f', 'sm_103a')} {g(100, 'sm_103a')}"], None, {"toolkit": "12.9"}),
+        ("code-arch-mismatch", "error", [g("100f", "sm_101")], None, {"toolkit": "12.9"}),
         ("suffix-no-fallback", "warning", [g("90a", "sm_90a")], None, {}),
         ("no-ptx", "note", [g(80, "sm_80")], None, {}),
         ("native-arch", "warning", ["-arch=native"], None, {}),

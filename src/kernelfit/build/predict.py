@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from kernelfit.build.nvcc import Arch, Flags, Gencode
 from kernelfit.catalog import toolkits
+from kernelfit.catalog.gpus import RENAMED
 from kernelfit.catalog.toolkits import Toolkit
 from kernelfit.compat import fit
 from kernelfit.formats.fatbin import toolkit_hint
@@ -99,7 +100,7 @@ def _compatible(arch: Target, code: Arch) -> bool:
     if arch.suffix == "a":
         return code.target == arch
     if arch.suffix == "f":
-        return fit.text_fits(arch, code.target.number) or code.target.number == arch.number
+        return fit.text_fits(arch, RENAMED.get(code.target.number, code.target.number))
     return code.target.number >= arch.number
 
 
@@ -250,7 +251,13 @@ def _link_takes(code: Code, target: Target, toolkit: Toolkit) -> bool:
 
 def _link_input(unit: Sequence[Code], target: Target, lto: bool, toolkit: Toolkit) -> Code | None:
     usable = [code for code in unit if _link_takes(code, target, toolkit)]
-    return max(usable, key=lambda code: ((code.kind is Kind.LTO) == lto, fit.rank(code)), default=None)
+    # A suffixed image of a lower number is taken only for want of another.
+    near = [
+        code for code in usable if code.target.number == target.number or fit.linkable(code, target.number)
+    ]
+    return max(
+        near or usable, key=lambda code: ((code.kind is Kind.LTO) == lto, fit.rank(code)), default=None
+    )
 
 
 def link_step(flags: Flags, units: Sequence[Sequence[Code]], toolkit: Toolkit) -> Linked:

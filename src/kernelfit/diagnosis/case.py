@@ -46,6 +46,11 @@ def found(
     )
 
 
+def plain(cause: Cause, reason: str, fixes: list[str], case: "Case", symptom: Symptom) -> Iterator[Diagnosis]:
+    """For a message that has one cause, whatever else the log says."""
+    yield found(cause, Confidence.CERTAIN, reason, [symptom], fixes)
+
+
 Reasoner = Callable[["Case", Symptom], Iterator[Diagnosis]]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from kernelfit.compat.rollup import roll_up_artifacts
-from kernelfit.diagnosis import building, code, loading, optix, starting
+from kernelfit.diagnosis import code, compiling, flags, loading, optix, starting
 from kernelfit.diagnosis.case import ASK_CODE, Case, Reasoner
 from kernelfit.diagnosis.result import Confidence, Diagnosis
 from kernelfit.diagnosis.symptoms import Symptom
@@ -14,7 +14,8 @@ REASONERS: dict[str, Reasoner] = {
     **starting.REASONERS,
     **loading.REASONERS,
     **optix.REASONERS,
-    **building.REASONERS,
+    **compiling.REASONERS,
+    **flags.REASONERS,
 }
 _EACH_KIND = 6
 

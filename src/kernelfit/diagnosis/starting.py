@@ -6,7 +6,7 @@ from functools import partial
 from kernelfit.catalog import drivers, error_codes, toolkits
 from kernelfit.compat import needs
 from kernelfit.compat.preconditions import preconditions
-from kernelfit.diagnosis.case import ASK_MACHINE, ASK_PROBE, Case, Reasoner, found, sure_if
+from kernelfit.diagnosis.case import ASK_MACHINE, ASK_PROBE, Case, Reasoner, found, plain, sure_if
 from kernelfit.diagnosis.result import Confidence, Diagnosis
 from kernelfit.diagnosis.symptoms import Symptom
 from kernelfit.formats.runtime import shared_runtime
@@ -208,10 +208,6 @@ def no_library(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
     yield found(Cause.LIBRARIES, sure_if(not symptom.warning), reason, [symptom], fixes, ask)
 
 
-def _libraries(reason: str, fixes: list[str], case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
-    yield found(Cause.LIBRARIES, Confidence.CERTAIN, reason, [symptom], fixes)
-
-
 def program_fault(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
     code = int(symptom.values[0]) if symptom.values[0].isdigit() else 2
     reason = (
@@ -233,7 +229,8 @@ REASONERS: dict[str, Reasoner] = {
     "no-jit-compiler": no_jit_compiler,
     "no-library": no_library,
     "library-mismatch": partial(
-        _libraries,
+        plain,
+        Cause.LIBRARIES,
         "Two parts of the CUDA stack are of versions that do not go together.",
         [
             "Install the version that the message asks for, or a build made for the one that you have.",
@@ -242,7 +239,10 @@ REASONERS: dict[str, Reasoner] = {
         ],
     ),
     "cpu-build": partial(
-        _libraries, "The installed build is for the CPU alone.", ["Install the package's CUDA build."]
+        plain,
+        Cause.LIBRARIES,
+        "The installed build is for the CPU alone.",
+        ["Install the package's CUDA build."],
     ),
     "program-fault": program_fault,
 }
