@@ -114,6 +114,9 @@ def described(case: Case) -> list[Described]:
         return [Described(tuple(case.artifacts), [], True)]
     shown = [*_from_listing(facts.listing)] or [*islice(_from_header(case), _BUILDS)]
     commands = [*islice(_from_commands(case), _BUILDS)]
+    if not facts.symptoms:
+        # Programs print lists of targets when all is well, and those seldom show their PTX.
+        return shown + commands
     lists = []
     if facts.targets and not (commands and set(facts.targets.lines) <= set(facts.commands)):
         optix = bool(facts.seen("optix-input"))

@@ -73,7 +73,7 @@ def judged(case: Case, sources: Sequence[Described]) -> Iterator[tuple[Diagnosis
                     continue
                 sure = source.exact and case.gpu_sure and (case.driver_sure or not of_driver)
                 confidence = sure_if(sure and (shown or (case.artifacts and not case.facts.symptoms)))
-                if case.facts.symptoms and not shown:
+                if not shown and (case.facts.symptoms or source.artifacts[0].format == "predicted"):
                     confidence = Confidence.POSSIBLE
                 fixes = [*remedies(machine, judgement, rejudge, toolkit, options_for(source.artifacts))]
                 wheel = None if case.artifacts else case.torch_wheel(machine)
