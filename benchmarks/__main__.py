@@ -8,7 +8,7 @@ from pathlib import Path
 
 import kernelfit
 from benchmarks.inputs import prepare
-from benchmarks.measure import heap, seconds
+from benchmarks.measure import heap, race
 
 TORCH, LT = "site/torch/lib/libtorch_cuda.so", "site/nvidia/cu13/lib/libcublasLt.so.13"
 MACHINE = "--gpu H100 --driver 580"
@@ -68,8 +68,8 @@ def main(folder, word=""):
     )
     for name, ours, peer, target in cases():
         if word in name:
-            own, memory = seconds(f"kernelfit {ours}", 5), heap(f"kernelfit {ours}")
-            other = seconds(peer, 2 if "cuobjdump" in peer else 5)
+            memory = heap(f"kernelfit {ours}")
+            own, other = race(f"kernelfit {ours}", peer)
             goal = f"{target:.2g}" + " (missed)" * (other / own < target) if target else ""
             print(
                 f"| {name} | {own:.2f} s | {other:.2f} s | {other / own:.3g} | {goal} | {memory:.0f} MB |",

@@ -6,19 +6,25 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+ROUNDS = 3
 
-def seconds(command, runs):
-    """The best of several runs. Exit 1 is a finding, and so a run like any other."""
-    times = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        done = subprocess.run(
-            command, shell=True, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-        )
-        times.append(time.perf_counter() - start)
-        if done.returncode > 1:
-            raise RuntimeError(f"{command}: {done.stderr[-500:]}")
-    return min(times)
+
+def _seconds(command):
+    """Exit 1 is a finding, and so a run like any other."""
+    start = time.perf_counter()
+    done = subprocess.run(command, shell=True, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    if done.returncode > 1:
+        raise RuntimeError(f"{command}: {done.stderr[-500:]}")
+    return time.perf_counter() - start
+
+
+def race(ours, peer):
+    """The times of the round with the median ratio. The two take turns, so that a busy machine slows both."""
+    rounds = []
+    for _ in range(ROUNDS):
+        before, other, after = map(_seconds, (ours, peer, ours))
+        rounds.append(((before + after) / 2, other))
+    return sorted(rounds, key=lambda times: times[1] / times[0])[ROUNDS // 2]
 
 
 def _anonymous(pid):

@@ -1,5 +1,7 @@
 """The two codecs of fatbin entries: one raw LZ4 block, or one zstd frame."""
 
+import mmap
+
 from kernelfit.formats.view import View
 from kernelfit.model.code import Compression
 from kernelfit.model.errors import LimitError
@@ -9,7 +11,7 @@ MAX_IMAGE_BYTES = 512 << 20
 _FREE_BYTES, _MAX_RATIO = 64 << 20, 4096
 
 
-def decompress(packed: View, codec: Compression, size: int, scratch: bytearray | None = None) -> View:
+def decompress(packed: View, codec: Compression, size: int, scratch: mmap.mmap | None = None) -> View:
     """Unpack to exactly `size` bytes, into `scratch` where that is large enough."""
     import cramjam
 

@@ -1,5 +1,6 @@
 """Unpacks the images of an open file when a question needs them."""
 
+import mmap
 import threading
 
 from kernelfit.formats import cubin, fatbin, ptx
@@ -7,7 +8,16 @@ from kernelfit.formats.view import View
 from kernelfit.model.code import Artifact, Image, Kind, Symbols
 from kernelfit.model.errors import InputError
 
-_SCRATCH_LIMIT = 64 << 20
+_SCRATCH_BYTES = 64 << 20
+_local = threading.local()
+
+
+def _scratch() -> mmap.mmap:
+    """One buffer a thread: fresh pages for each image would cost as much as unpacking it. Unused ones cost nothing."""
+    if not hasattr(_local, "buffer"):
+        _local.buffer = mmap.mmap(-1, _SCRATCH_BYTES, access=mmap.ACCESS_COPY)
+    buffer: mmap.mmap = _local.buffer
+    return buffer
 
 
 class FileContents:
@@ -17,9 +27,8 @@ class FileContents:
         self.lone = lone
         """The file is one bare image, with no fatbin round it."""
         self._symbols: dict[Image, Symbols | None] = {}
-        self._local = threading.local()
 
-    def payload(self, image: Image, scratch: bytearray | None = None) -> View:
+    def payload(self, image: Image, scratch: mmap.mmap | None = None) -> View:
         return self.view if self.lone else fatbin.payload(self.view, image, scratch)
 
     def relocatable(self, image: Image) -> bool:
@@ -28,18 +37,12 @@ class FileContents:
             return cubin.is_relocatable(self.payload(image))
         return image.code.kind is Kind.LTO or b"--compile-only" in fatbin.image_options(self.view, image)
 
-    def _scratch(self, size: int) -> bytearray | None:
-        """One buffer a thread: fresh pages for each image would cost as much as unpacking it."""
-        if len(getattr(self._local, "buffer", b"")) < size <= _SCRATCH_LIMIT:
-            self._local.buffer = bytearray(size)
-        return getattr(self._local, "buffer", None)
-
     def read_symbols(self, image: Image) -> Symbols | None:
         """Like `symbols`, but keeps nothing."""
         if image.code.kind not in (Kind.CUBIN, Kind.PTX):
             return None
         try:
-            data = self.payload(image, self._scratch(image.unpacked))
+            data = self.payload(image, _scratch())
             if image.code.kind is Kind.CUBIN:
                 return cubin.read_symbols(data)
             text = ptx_text(data)

@@ -1,5 +1,6 @@
 """Fatbin containers and their entries. docs/formats.md has the layout."""
 
+import mmap
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -187,7 +188,7 @@ def entry_bytes(view: View, at: int) -> View:
     return view.sub(at, entry.header_size + entry.size, "a fatbin entry")
 
 
-def payload(view: View, image: Image, scratch: bytearray | None = None) -> View:
+def payload(view: View, image: Image, scratch: mmap.mmap | None = None) -> View:
     """The unpacked bytes of an image. LTO-IR is opaque, and comes as stored."""
     entry = entry_at(view, image.offset)
     data = view.sub(image.offset + entry.header_size, entry.size, "an image")
