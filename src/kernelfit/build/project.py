@@ -36,6 +36,10 @@ class Program:
     style: str = "nvcc"
     """How the user spells targets: `nvcc`, `shared` (one string for both steps), `cmake` or `torch`."""
 
+    @property
+    def steps(self) -> list[Step]:
+        return [*self.compiles, self.link] if self.link else self.compiles
+
 
 @dataclass
 class Project:

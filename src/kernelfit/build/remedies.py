@@ -57,6 +57,12 @@ def oldest_driver(machine: Machine, rejudge: Rejudge) -> Version:
     return suiting.oldest_driver if suiting.verdict.loads or suiting.selected else ()
 
 
+def update_driver(oldest: Version, cc: int) -> str:
+    last = drivers.last_for(cc)
+    limit = f", but no later than branch {last.first}" if last else ""
+    return f"Update the driver to {driver_text(oldest)} or newer{limit}."
+
+
 def _driver_fixes(machine: Machine, judgement: Judgement, rejudge: Rejudge) -> Iterator[str]:
     oldest, last = oldest_driver(machine, rejudge), drivers.last_for(machine.cc)
     dropped = last and machine.driver and machine.driver.number[0] > last.last
@@ -76,8 +82,7 @@ def _driver_fixes(machine: Machine, judgement: Judgement, rejudge: Rejudge) -> I
         yield f"Install a driver from {driver_text(oldest)} to branch {last.first}, the last for this GPU."
     else:
         branch = drivers.branch_of(oldest)
-        limit = f", but no later than branch {last.first}" if last else ""
-        yield f"Update the driver to {driver_text(oldest)} or newer{limit}."
+        yield update_driver(oldest, machine.cc)
         # Data-centre drivers for Linux have three numbers, and those for Windows two.
         linux = machine.os != "windows" and (len(machine.driver.number) == 3 or machine.driver.earliest)
         if (

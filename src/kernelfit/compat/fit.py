@@ -13,7 +13,7 @@ LAST_APART = (13, 0)
 _SUFFIX_RANK = {"": 0, "f": 1, "a": 2}
 
 
-def _in_family(number: int, cc: int) -> bool:
+def in_family(number: int, cc: int) -> bool:
     return number // 10 == cc // 10 and number <= cc
 
 
@@ -22,7 +22,7 @@ def text_fits(target: Target, cc: int) -> bool:
     if not target.suffix:
         return target.number <= cc
     number = RENAMED.get(target.number, target.number)
-    return number == cc if target.suffix == "a" else _in_family(number, cc)
+    return number == cc if target.suffix == "a" else in_family(number, cc)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -33,7 +33,7 @@ def cubin_fits(target: Target, cc: int, cuda: Version | None) -> bool | None:
         return RENAMED[target.number] == cc and (True if cuda is not None and cuda < (13,) else None)
     if target.number == cc:
         return True
-    if target.suffix == "a" or not _in_family(target.number, cc):
+    if target.suffix == "a" or not in_family(target.number, cc):
         return False
     if {target.number, cc} & set(_JOINED_LATER):
         return False if early else None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from kernelfit.build.plan import PlanOptions
-from kernelfit.build.remedies import rebuild
+from kernelfit.build.remedies import rebuild, update_driver
 from kernelfit.catalog import drivers, torch
 from kernelfit.compat import fit, needs
 from kernelfit.compat.needs import Need
@@ -20,7 +20,7 @@ from kernelfit.model.code import Artifact
 from kernelfit.model.errors import UsageError
 from kernelfit.model.machine import Driver, Machine
 from kernelfit.model.verdict import Cause
-from kernelfit.model.version import Version, dotted, driver_text
+from kernelfit.model.version import Version, dotted
 
 ASK_MACHINE = "the GPU and the driver: run `nvidia-smi --query-gpu=name,driver_version --format=csv` there"
 ASK_CODE = (
@@ -155,8 +155,7 @@ class Case:
             return None if at_end else f"Update the driver to one that serves {subject}."
         if self.meets(need) or need.sure == needs.NEVER_SURE or (last and need.sure[0] > last.last):
             return None
-        limit = f", but no later than branch {last.first}" if last else ""
-        return f"Update the driver to {driver_text(need.sure)} or newer{limit}."
+        return update_driver(need.sure, self.machine.cc)
 
     def older_build(self) -> str:
         cuda = self.platform.cuda if self.machine.driver else None

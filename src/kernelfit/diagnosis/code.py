@@ -57,8 +57,7 @@ def compiler_for(case: Case, program: Program) -> Toolkit:
 
 def _from_commands(case: Case) -> Iterator[Described]:
     for program in programs(case):
-        steps = [*program.compiles, *filter(None, [program.link])]
-        if not program.compiles or any(step.flags.arch == "native" for step in steps):
+        if not program.compiles or any(step.flags.arch == "native" for step in program.steps):
             continue
         toolkit, phase = compiler_for(case, program), program.compiles[0].flags.phase
         units = list(dict.fromkeys(predict.compile_step(step.flags, toolkit) for step in program.compiles))
@@ -67,7 +66,7 @@ def _from_commands(case: Case) -> Iterator[Described]:
         if any(unit.refusals for unit in units) or (linked and linked.refusals):
             continue
         optix = phase == "optix-ir" or (phase == "ptx" and "optix" in case.facts.hints)
-        places = {step.place for step in steps}
+        places = {step.place for step in program.steps}
         lines = [line for line in case.facts.commands if str(line.number) in places][:2]
         exact = all(step.flags.names_targets for step in program.compiles)
         if exact or case.facts.compiler:

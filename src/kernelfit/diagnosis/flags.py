@@ -20,11 +20,7 @@ _SEPARABLE = "CMake: set CUDA_SEPARABLE_COMPILATION ON"
 
 def _flags(case: Case, symptom: Symptom, lto: bool) -> str:
     """Flags that build, from the log's own command where it has one."""
-    before = [
-        p
-        for p in code.programs(case)
-        if any(int(step.place) <= symptom.number for step in (*p.compiles, *filter(None, [p.link])))
-    ]
+    before = [p for p in code.programs(case) if any(int(step.place) <= symptom.number for step in p.steps)]
     named = [
         *filter(None, map(Target.match, symptom.values)),
         *(item.target for item in case.facts.targets.values),

@@ -22,7 +22,6 @@ _HINTS = {
     "torch": r"\b(?:py)?torch\b",
     "optix": r"optix",
     "windows": r"\b(?:windows (?:1[01]|server)|win ?1[01]|wddm)\b|\b[c-e]:\\(?:users|program)|host = windows",
-    "container": r"\b(?:docker|singularity|apptainer|podman|kubernetes|enroot)\b",
     "no-smi": r"nvidia-smi: (?:command )?not found",
     "debug-level": r"debug_level_full|debug.?level\W{1,4}(?:to )?full",
     "double": r"argument types are: \((?:double|__half|c10::half) \*",

@@ -8,7 +8,7 @@ from functools import partial
 from kernelfit.build.plan import PlanOptions
 from kernelfit.build.remedies import options_for, remedies
 from kernelfit.catalog import toolkits
-from kernelfit.compat import needs
+from kernelfit.compat import fit, needs
 from kernelfit.compat.libraries import compiler_problem
 from kernelfit.compat.platform import DISABLE_JIT, platform_of
 from kernelfit.compat.rollup import roll_up_artifacts
@@ -26,6 +26,12 @@ from kernelfit.model.version import dotted, parse_version
 TARGET_CAUSES = (Cause.GPU_OLDER, Cause.GPU_NEWER, Cause.ARCH_SPECIFIC)
 # A missing target shows in all these ways, by the API, the runtime's version and the way of linking.
 _TARGET_KINDS = ("no-image", "no-symbol", "invalid-image", "invalid-ptx", "torch-lacks-gpu", "gpu-too-old")
+_ALSO_SHOWN_AS = {
+    Cause.PTX_NEWER: "isa-version",
+    Cause.OPTIX_TARGET: "optix-target",
+    Cause.RUNTIME_NEWER: "driver-too-old",
+    Cause.DEVICE_LINK: "no-image",
+}
 _OF_DRIVER = (
     Cause.RUNTIME_NEWER,
     Cause.PTX_NEWER,
@@ -49,12 +55,8 @@ def _shown_by(problem: Problem, case: Case) -> list[Symptom]:
             else ""
         )
         kinds.append(KIND_OF_CODE.get(error.code or 0, by_text))
-    kinds += ["isa-version"] * (problem.cause is Cause.PTX_NEWER) + ["optix-target"] * (
-        problem.cause is Cause.OPTIX_TARGET
-    )
-    kinds += ["driver-too-old"] * (problem.cause is Cause.RUNTIME_NEWER) + ["no-image"] * (
-        problem.cause is Cause.DEVICE_LINK
-    )
+    if problem.cause in _ALSO_SHOWN_AS:
+        kinds.append(_ALSO_SHOWN_AS[problem.cause])
     return case.facts.seen(*kinds)
 
 
@@ -206,10 +208,7 @@ def torch_lacks_gpu(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
     if not cubins or not case.machines:
         yield from no_image(case, symptom)
     for machine in case.machines if cubins else ():
-        if not any(
-            code.target.number // 10 == machine.cc // 10 and code.target.number <= machine.cc
-            for code in cubins
-        ):
+        if not any(fit.in_family(code.target.number, machine.cc) for code in cubins):
             problem = missing_target(cubins, platform_of(machine))
             reason = f"PyTorch has no cubin for compute capability {cc_text(machine.cc)}."
             yield found(

@@ -101,9 +101,7 @@ def insufficient_driver(case: Case, symptom: Symptom) -> Iterator[Diagnosis]:
     served = [
         case.meets(needs.runtime(version, case.platform.os)) for version in versions or case.toolkit.values
     ]
-    absent = case.facts.hints.get("no-smi") or next(
-        (seen for seen in case.facts.seen("no-driver", "stub")), None
-    )
+    absent = case.facts.hints.get("no-smi") or next(iter(case.facts.seen("no-driver", "stub")), None)
     if False in served:
         yield _runtime_newer(case, symptom, sure_if(case.driver_sure and not any(served) and not absent))
         return
