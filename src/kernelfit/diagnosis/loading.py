@@ -40,7 +40,12 @@ _OF_DRIVER = (
     Cause.OPTIX_SDK,
     Cause.LTO_FLAGS,
 )
-_ONE_GPU = re.compile(r"(hopper|sm_?90a?|flash_?attn_?3|fa3)|(sm_?100a?)", re.I)
+# Not inside a hex address, another word or the name of a home folder.
+_ONE_GPU = re.compile(
+    r"((?<![a-z])(?<!home/)(?<!users[/\\])hopper|sm_?90a?|flash_?attn_?3|(?<![\da-z])fa3(?![\da-z]))"
+    r"|(sm_?100a?)",
+    re.I,
+)
 
 
 def _shown_by(problem: Problem, case: Case) -> list[Symptom]:
