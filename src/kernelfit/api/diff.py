@@ -139,15 +139,9 @@ def _status(change: Change, allow_jit: bool) -> int:
     raised = change.kind == "driver-raised" and not change.machine.driver
     lost = change.kind == "lost" or raised or (change.kind == "native-to-jit" and not allow_jit)
     doubtful = change.kind == "unknown" and _SERVICE.get(change.old.verdict, 1)
-    return (
-        status.FINE
-        if change.accepted
-        else status.FINDING
-        if lost
-        else status.CANNOT_TELL
-        if doubtful
-        else status.FINE
-    )
+    if change.accepted:
+        return status.FINE
+    return status.FINDING if lost else status.CANNOT_TELL if doubtful else status.FINE
 
 
 def diff(

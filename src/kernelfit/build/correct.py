@@ -68,7 +68,7 @@ def _lone(program: Program, targets: Targets, machines: Sequence[Machine], toolk
 
 def corrected(program: Program, toolkit: Toolkit, machines: Sequence[Machine]) -> Correction:
     all_flags = [step.flags for step in program.steps]
-    lone = bool(program.compiles) and program.compiles[0].flags.phase in ("ptx", "optix-ir", "cubin", "ltoir")
+    lone = bool(program.compiles) and program.compiles[0].flags.one_image
     real, virtual = _wanted(all_flags, toolkit, bool(machines))
     forms = {
         code.form

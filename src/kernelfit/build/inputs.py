@@ -25,11 +25,7 @@ _LISTS = re.compile(
 
 
 def _compile(step: Step) -> Step:
-    return (
-        step._replace(flags=step.flags.as_phase("c"))
-        if step.flags.phase in ("link", "dlink") and not step.sources
-        else step
-    )
+    return step._replace(flags=step.flags.as_phase("c")) if step.flags.links and not step.sources else step
 
 
 def typed_flags(
@@ -41,7 +37,7 @@ def typed_flags(
     steps = [_compile(reader.step([*both, *arguments.split(flags)], "--compile")) for flags in compiles]
     if not steps and shared is not None:
         steps = [_compile(reader.step(both, "--flags"))]
-    lone = any(step.flags.phase in ("ptx", "optix-ir", "cubin", "fatbin", "ltoir") for step in steps)
+    lone = any(step.flags.one_image or step.flags.phase == "fatbin" for step in steps)
     if link is None and (shared is None or lone):
         return [Program(steps)]
     linking = reader.step([*both, *arguments.split(link or "")], "--flags" if link is None else "--link")

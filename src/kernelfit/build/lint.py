@@ -64,7 +64,7 @@ def _spelling(step: Step, toolkit: Toolkit) -> Iterator[_Hit]:
 
 def _fallbacks(units: _Units) -> Iterator[_Hit]:
     for unit, step in units.items():
-        if step.flags.phase in ("ptx", "cubin", "optix-ir", "ltoir"):
+        if step.flags.one_image:
             continue
         texts = [target for target in _of_kind(unit, Kind.PTX) if not target.suffix]
         ir = _of_kind(unit, Kind.LTO)

@@ -139,6 +139,19 @@ class Flags:
         return "dlto" in self.switches
 
     @property
+    def one_image(self) -> bool:
+        """The output is a lone image, with no fatbin round it."""
+        return self.phase in ("ptx", "optix-ir", "cubin", "ltoir")
+
+    @property
+    def links(self) -> bool:
+        return self.phase in ("link", "dlink")
+
+    @property
+    def makes_object(self) -> bool:
+        return self.phase in ("c", "dc", "dw")
+
+    @property
     def links_lto(self) -> bool:
         return self.dlto or "nvlink-dlto" in self.switches
 

@@ -65,7 +65,7 @@ class CommandReader:
         extra = self._extra | {name: arguments.split(value) for name, _, value in given}
         words = self.files.expand([*extra[EXTRA_FLAGS[0]], *words, *extra[EXTRA_FLAGS[1]]], folder)
         flags, sources, objects, output = nvcc.parse(words)
-        if not output and len(sources) == 1 and flags.phase in ("c", "dc", "dw"):
+        if not output and len(sources) == 1 and flags.makes_object:
             output = os.path.splitext(file_name(sources[0]))[0] + ".o"
 
         def at(name: str) -> str:
@@ -131,8 +131,8 @@ def _cmake_target(step: Step) -> str:
 
 
 def _programs(steps: list[Step], style: str) -> Iterator[Program]:
-    links = [step for step in steps if step.flags.phase in ("link", "dlink")]
-    compiles = [step for step in steps if step.flags.phase not in ("link", "dlink")]
+    links = [step for step in steps if step.flags.links]
+    compiles = [step for step in steps if not step.flags.links]
     by_output = {step.output: step for step in compiles}
     by_name = {file_name(step.output): step for step in compiles}
     by_target: dict[str, list[Step]] = {}
@@ -164,4 +164,4 @@ def _programs(steps: list[Step], style: str) -> Iterator[Program]:
 
 
 def _kind(step: Step) -> str:
-    return "c" if step.flags.phase in ("c", "dc", "dw") else step.flags.phase
+    return "c" if step.flags.makes_object else step.flags.phase

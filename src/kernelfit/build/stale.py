@@ -144,14 +144,12 @@ def _old_values(
     default = {toolkit.default_target.number}
     named = [step for step in tree.steps if step.flags.names_targets and not isinstance(step.flags.arch, str)]
     built = {_step_numbers(step, toolkit): step for step in reversed(named) if step.sources}
+    others = [s for s in settings if s.numbers not in built and (s.kind != "cache" or s.numbers != default)]
+    asked = [s for s in others if s.kind == "environment"]
     for numbers, step in built.items():
         holders = sorted(
             (s for s in settings if s.path and s.numbers == numbers), key=lambda s: _ORDER.index(s.kind)
         )
-        others = [
-            s for s in settings if s.numbers not in built and (s.kind != "cache" or s.numbers != default)
-        ]
-        asked = [s for s in others if s.kind == "environment"]
         if not holders:
             for changed in [s for s in others if _newer(s.path, tree.generated)][:1]:
                 message = f"The build files still compile for {_shown(numbers)}, but {changed}."

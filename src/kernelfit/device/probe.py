@@ -66,8 +66,12 @@ def _library_version(path: str) -> str | None:
     return found and found[1]
 
 
+def _in_container(root: Path) -> bool:
+    return any((root / name).exists() for name in _CONTAINER_SIGNS)
+
+
 def _without_library(found: Probe, root: Path) -> Probe:
-    contained = any((root / name).exists() for name in _CONTAINER_SIGNS)
+    contained = _in_container(root)
     if not found.kernel_module and not (root / "dev/nvidiactl").exists():
         hint = f"; if this container's host has one, {_GIVE_GPU}" * contained
         return replace(found, problem=f"no NVIDIA driver: its CUDA library was not found{hint}")
@@ -106,7 +110,7 @@ def _fault(facts: Mapping[str, Any], found: Probe, env: Mapping[str, str], root:
         return f"the driver does not start: {error.message or 'unknown error'} ({error.name})"
     if "CUDA_VISIBLE_DEVICES" in env:
         return f"the driver shows no GPU, with CUDA_VISIBLE_DEVICES={env['CUDA_VISIBLE_DEVICES']!r}"
-    if any((root / name).exists() for name in _CONTAINER_SIGNS):
+    if _in_container(root):
         return f"this container has the driver's library, but no GPU: {_GIVE_GPU}"
     return "the driver sees no GPU" + ": its kernel module is not loaded" * (
         not module and os.name == "posix"
